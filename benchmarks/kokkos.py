@@ -5,11 +5,12 @@ Kokkos itself is built beforehand and is not timed. `--variant h100` measures th
 
 import argparse
 import json
+import os
 import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import psutil
@@ -53,6 +54,7 @@ def sampling_memory() -> Iterator[list[float]]:
 
 def measure(project: Project, variant: str, sources: Path) -> tuple[float, list[str]]:
     """The seconds that the Kokkos Kernels job takes, with its audit and tests, and the rest of its row."""
+    before = os.times()
     with sampling_memory() as gigabytes:
         timing = project.pipeline("build", "--json", "--variant", variant, "--source", f"kokkos-kernels={sources}")
     (job,) = (job for job in json.loads(timing.stdout)["jobs"] if job["recipe"] == "kokkos-kernels")
@@ -60,16 +62,19 @@ def measure(project: Project, variant: str, sources: Path) -> tuple[float, list[
         raise RuntimeError(f"{job['id']} is {job['status']}, so it was not measured")
     sizes = " + ".join(f"{Path(package).stat().st_size / 1e6:.1f} MB" for package in job["packages"])
     compiles = "{hits} / {misses}".format(**job["compiles"])
-    return job["seconds"], [seconds(job["seconds"]), f"{max(gigabytes):.1f} GB", compiles, sizes]
+    after = os.times()
+    busy = after.children_user + after.children_system - before.children_user - before.children_system
+    return job["seconds"], [seconds(job["seconds"]), seconds(busy), f"{max(gigabytes):.1f} GB", compiles, sizes]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--variant", default="h100-blas", help="a name from variants/kokkos-kernels.yaml")
     parser.add_argument("--save", type=Path, help="also append the table to this file")
+    parser.add_argument("--keep", type=Path, help="work in this new folder, and leave the packages and logs there")
     options = parser.parse_args()
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with nullcontext(options.keep.absolute()) if options.keep else tempfile.TemporaryDirectory() as scratch:
         recipes = [ROOT / "recipes" / name for name in ("kokkos", "kokkos-kernels")]
         project = Project(Path(scratch), recipes, sorted(ROOT.glob("variants/kokkos*.yaml")))
         sources = checkout(Path(scratch, "checkout"))
@@ -80,7 +85,7 @@ def main() -> None:
         values = next(cell["values"] for cell in cells if cell["recipe"] == "kokkos")
         project.build("--recipe", "kokkos", *(f"--only={key}={value}" for key, value in values.items()))
 
-        columns = ("Time", "Peak memory", "Cache hits / misses", "Library + tests", "Speed-up")
+        columns = ("Time", "Processor time", "Peak memory", "Cache hits / misses", "Library + tests", "Speed-up")
         table = Table(f"`{options.variant}`", *columns, file=options.save)
         cold, row = measure(project, options.variant, sources)
         table.row("Cold", *row, "")
