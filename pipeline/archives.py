@@ -3,36 +3,58 @@
 import io
 import tarfile
 import zipfile
-from collections.abc import Collection, Mapping
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from pipeline.base.errors import ConfigError, PipelineError
+from pipeline.base.unpacking import Allowance
 from pipeline.model.package import Declaration
 
 SUFFIXES = (".conda", ".tar.bz2")
-MAX_INFO_BYTES = 256 << 20
+_MAX_INFO_BYTES = 1 << 30
 
 
-def read_info(package: Path, names: Collection[str]) -> dict[str, bytes]:
-    """Those of the files `names` that the package has under `info/`."""
-    from conda_package_streaming.package_streaming import stream_conda_info
-
+def read_info(package: Path, names: Collection[str] | None = None) -> dict[str, bytes]:
+    """The files under `info/`, by their names there: those of `names` that it has, or all."""
     found: dict[str, bytes] = {}
-    try:
-        for archive, member in stream_conda_info(package):
+    held = Allowance(package, _MAX_INFO_BYTES)
+    with _reading(package, "info") as members:
+        for archive, member in members:
             name = member.name.removeprefix("info/")
-            if member.name.startswith("info/") and name in names and member.isfile():
-                if member.size > MAX_INFO_BYTES:
-                    raise ValueError(f"{member.name} is larger than {MAX_INFO_BYTES >> 20} MB")
+            if member.name.startswith("info/") and member.isfile() and (names is None or name in names):
+                held.take(member.size)
                 found[name] = archive.extractfile(member).read()
-                if len(found) == len(names):
+                if names and len(found) == len(names):
                     break
+    return found
+
+
+def require_installable(package: Path) -> None:
+    """Read a package that came from elsewhere to its end, before rattler unpacks it with no limit."""
+    for component in ("info", "pkg"):
+        with _reading(package, component) as members:
+            deque(members, maxlen=0)
+
+
+@contextmanager
+def _reading(package: Path, component: str) -> Iterator[Iterator[tuple[Any, tarfile.TarInfo]]]:
+    from conda_package_streaming.package_streaming import stream_conda_component
+
+    def members() -> Iterator[tuple[Any, tarfile.TarInfo]]:
+        allowance = Allowance(package)
+        for archive, member in stream_conda_component(package, component=component):
+            allowance.take(member.size)
+            yield archive, member
+
+    try:
+        yield members()
     except (OSError, EOFError, LookupError, ValueError, tarfile.TarError, zipfile.BadZipFile) as error:
         raise PipelineError(f"{package} is not a readable conda package: {error}") from None
-    return found
 
 
 def read_info_json(package: Path, name: str) -> dict[str, Any]:

@@ -76,9 +76,11 @@ class Store:
                 for subdir in stale:
                     listing = _listing(subdir)
                     # `force`, because py-rattler would keep the old hash of a file that was replaced.
-                    asyncio.run(
-                        index_fs(self.root, Subdir(subdir.name), write_zst=False, write_shards=False, force=True)
-                    )
+                    indexing = index_fs(self.root, Subdir(subdir.name), write_zst=False, write_shards=False, force=True)
+                    try:
+                        asyncio.run(indexing)
+                    except Exception as error:  # py-rattler's errors share no base class
+                        raise PipelineError(f"cannot write the index of {subdir}: {error}") from None
                     (subdir / _INDEXED).write_text(listing)
 
 

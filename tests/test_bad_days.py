@@ -1,11 +1,15 @@
 """Interruptions and damage. Nothing finished is lost, nothing partial is reused, and no process is left behind."""
 
+import hashlib
 import json
+import re
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
-from projects import eventually, processes_using, text_of
+from projects import eventually, processes_using, text_of, unpacked
+from web import serving
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
@@ -65,3 +69,47 @@ def test_a_full_disk_is_an_error_and_not_a_traceback(project):
     assert "No space left" in project.build(code=1)["app"]["reason"]
     log.unlink()
     assert project.statuses() == {"app": "built"}
+
+
+def test_a_disk_that_fills_at_any_point_costs_one_run(project, tmp_path):
+    """Output and caches share a real, small file system, which grows until the build fits."""
+    if subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("this machine gives users no mount namespace")
+    project.channel.add("zed", "1.0")
+    tests = "tests: [{script: test $(wc -c < $PREFIX/share/app.txt) = 200000}]"
+    project.recipe("app", "requirements: {host: [zed]}\n" + tests, script="head -c 200000 /dev/urandom")
+    (disk := tmp_path / "disk").mkdir()
+    project.output.symlink_to(disk / "output")
+    project.env |= {"PIPELINE_CACHE_DIR": str(disk / "cache"), "RATTLER_CACHE_DIR": str(disk / "conda")}
+    script = f"""
+        mount -t tmpfs none {disk} && mkdir {disk}/output
+        for size in 8 40 150 300 450 600 800 1000 1300 9000; do
+            mount -o remount,size=${{size}}k {disk}
+            "$@" > /dev/null; echo $?
+        done
+        cp {disk}/output/linux-64/*.conda {tmp_path}
+    """
+    command = ["unshare", "-rm", "sh", "-c", script, "sh", *project.command("build")]
+    done = subprocess.run(command, cwd=project.root, env=project.env, capture_output=True, text=True)
+    assert re.fullmatch("1{3,}0+", "".join(done.stdout.split())), done.stdout + done.stderr
+    assert "is full: run `pipeline clean`" in done.stderr and "Traceback" not in done.stderr, done.stderr
+    assert len(unpacked(next(tmp_path.glob("*.conda")))["share/app.txt"]) == 200000
+
+
+def test_warm_caches_need_no_network(project, tmp_path):
+    project.channel.add("zed", "1.0")
+    project.channel.add("checker", "1.0")
+    (project.channel.root / "notes.txt").write_text("from the source")
+    sha256 = hashlib.sha256(b"from the source").hexdigest()
+    with serving(project.channel.root) as url:
+        project.edit("pyproject.toml", "../upstream", url)
+        rest = f"""
+            source: {{url: {url}/notes.txt, sha256: "{sha256}"}}
+            requirements: {{host: [zed], run: [zed]}}
+            tests: [{{script: test -e $PREFIX/share/checker.version, requirements: {{run: [checker]}}}}]
+        """
+        project.recipe("app", rest)
+        project.build()
+    project.recipe("app", rest, script="cat notes.txt", version="1.1")
+    job = project.build()["app"]
+    assert (job["status"], job["tests"]["host"], text_of(job, "app")) == ("built", "passed", "from the source")

@@ -38,6 +38,10 @@ def cards(driver, monkeypatch):
     return lambda listed: monkeypatch.setenv("FAKE_CARDS", listed)
 
 
+def run_suite(package, prefix, environment=()):
+    return suite.run_shared([package], prefix, environment, print).get(package.sha256)
+
+
 @pytest.mark.parametrize(
     ("code", "card", "driver", "reason"),
     [
@@ -74,7 +78,7 @@ def test_the_suite_gets_the_card_that_fits_among_those_granted(cards, monkeypatc
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     package = evidence(f'echo "$PIPELINE_DEVICE $CUDA_VISIBLE_DEVICES $PREFIX"; {PASSES}')
     assert suite.could_run(package)
-    receipt = suite.run_suite(package, tmp_path, ["dep-1-0.conda"], print)
+    receipt = run_suite(package, tmp_path, ["dep-1-0.conda"])
     assert (receipt.passed, receipt.sha256, receipt.environment) == (True, package.sha256, ("dep-1-0.conda",))
     assert (receipt.device.name, receipt.device.arch, receipt.device.cuda) == ("Fake 86", "8.6", "12.2")
     assert receipt.log == f"cuda 6 {tmp_path}"
@@ -87,7 +91,7 @@ def test_without_a_matching_card_the_suite_stays_pending(cards, tmp_path, listed
     cards(listed)
     package = evidence(f"touch {tmp_path}/ran")
     assert not suite.could_run(package)
-    assert suite.run_suite(package, tmp_path, [], print) is None
+    assert run_suite(package, tmp_path) is None
     assert why in suite.why_pending(package)
     assert not (tmp_path / "ran").exists()
 
@@ -111,7 +115,7 @@ def test_without_a_matching_card_the_suite_stays_pending(cards, tmp_path, listed
 )
 def test_judging(cards, tmp_path, test, reason):
     cards("86")
-    receipt = suite.run_suite(evidence(test, min_tests=2), tmp_path, [], print)
+    receipt = run_suite(evidence(test, min_tests=2), tmp_path)
     assert receipt.passed == (not reason)
     assert receipt.reason.startswith(reason)
 
@@ -131,7 +135,7 @@ def test_one_suite_at_a_time_on_each_card(cards, tmp_path):
     cards("86,86")
     alone = f"mkdir {tmp_path}/$CUDA_VISIBLE_DEVICES; sleep 0.2; rmdir {tmp_path}/$CUDA_VISIBLE_DEVICES; {PASSES}"
     with ThreadPoolExecutor(4) as pool:
-        receipts = list(pool.map(lambda _: suite.run_suite(evidence(alone), tmp_path, [], print), range(4)))
+        receipts = list(pool.map(lambda _: run_suite(evidence(alone), tmp_path), range(4)))
     assert [receipt.reason for receipt in receipts] == [""] * 4
 
 
@@ -163,11 +167,11 @@ def test_the_software_device_is_found_and_marked(kind):
     package = evidence(code="spirv", device=kind)
     prefix = installing.tool(suite.requirements(package.declaration.gpu, "linux-64"))
     assert any(slot.device.software for slot in devices.survey(kind, prefix).slots)
-    assert suite.run_suite(package, prefix, [], print).passed
+    assert run_suite(package, prefix).passed
     assert suite.requirements(package.declaration.gpu, "win-64") == []
 
 
 def test_a_real_device_is_preferred(monkeypatch, tmp_path):
     slots = tuple(devices.Slot(Device("vulkan", name, software=name == "soft"), {}) for name in ("soft", "real"))
     monkeypatch.setattr(devices, "survey", lambda *_: devices.Survey(slots, ""))
-    assert suite.run_suite(evidence(device="vulkan"), tmp_path, [], print).device.name == "real"
+    assert run_suite(evidence(device="vulkan"), tmp_path).device.name == "real"

@@ -48,6 +48,17 @@ def test_build_publish_change_bump_and_reuse(project, tmp_path):
     assert project.statuses("--recipe", "app") == {"lib": "cached", "app": "cached"}
 
 
+def test_bump_keeps_a_recipes_encoding_and_line_endings(project, tmp_path):
+    project.recipe("app", TESTED + "build: {number: 4}\n")
+    text = (recipe := project.root / "recipes/app/recipe.yaml").read_text().replace("\n", "\r\n")
+    recipe.write_bytes(text.encode("utf-16"))
+    project.build()
+    project.run("publish", tmp_path / "channel")
+    project.edit("recipes/app/build.sh", "hello", "goodbye")
+    project.run("bump", tmp_path / "channel")
+    assert recipe.read_bytes() == text.replace("number: 4", "number: 5").encode("utf-16")
+
+
 def test_failed_and_untested_builds_are_refused(project, tmp_path):
     project.recipe("failing", "tests: [{script: 'false'}]")
     project.recipe("untested")

@@ -172,3 +172,19 @@ def test_the_crate_compiles_for_other_platforms(tmp_path, platform, feature):
 def test_diffusion_rs_builds_and_starts_on_vulkan(real):
     jobs = real.build("--variant", "diffusion-vulkan").values()
     assert [(job["tests"]["host"], job["tests"]["gpu"]) for job in jobs] == [("passed", "none"), ("passed", "passed")]
+
+
+def test_diffusion_rs_turns_off_what_would_detect_the_host_cpu(tmp_path):
+    """ggml declares these as options that default to ON."""
+    options = [f"GGML_{name}" for name in ("NATIVE", "AVX", "AVX2", "FMA", "F16C")]
+    lines = [
+        "cmake_minimum_required(VERSION 3.14)",
+        "project(ggml NONE)",
+        *(f'option({each} "" ON)' for each in options),
+    ]
+    (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
+    recipe = REPOSITORY / "recipes/diffusion-rs"
+    (export,) = (line for line in (recipe / "build.sh").read_text().splitlines() if "CMAKE_TOOLCHAIN_FILE" in line)
+    script = f"SRC_DIR={recipe}/crate; {export}; cmake -S . -B build -L"
+    listed = subprocess.check_output(installing.activated(installing.tool(["cmake", "make"]), script), cwd=tmp_path)
+    assert all(f"{name}:BOOL=OFF" in listed.decode() for name in options)

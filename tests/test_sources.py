@@ -11,7 +11,6 @@ from projects import text_of
 from web import serving
 
 from pipeline.base.errors import PipelineError
-from pipeline.base.files import extract_tar
 from pipeline.sources import trees
 
 
@@ -156,10 +155,3 @@ def test_a_tree_obeys_gitignore_and_follows_links_that_leave_it(tmp_path):
     shutil.rmtree(copy)
     with pytest.raises(PipelineError, match="changed after this run began"):
         trees.copy(tree, copy)
-
-
-def test_an_archive_cannot_write_outside_its_folder(tmp_path):
-    archive(tmp_path / "a.tar.gz", {"../escaped": "x"})
-    with pytest.raises(PipelineError, match="leads out of its folder"):
-        extract_tar(tmp_path / "a.tar.gz", tmp_path / "into")
-    assert not (tmp_path / "escaped").exists()

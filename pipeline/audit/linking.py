@@ -8,10 +8,9 @@ from pipeline.audit import elf, policy
 from pipeline.audit.elf import Binary, Import
 from pipeline.audit.installed import Installed
 from pipeline.audit.loader import Loader, expand
+from pipeline.base.errors import some
 from pipeline.model.archs import version_key
 from pipeline.model.package import Finding
-
-_SHOWN_SYMBOLS = 5
 
 
 def check(installed: Installed, build_paths: Sequence[str]) -> Iterator[Finding]:
@@ -71,7 +70,7 @@ def _resolve(
     ]
     if names:
         remedy = "link the library that has them, or build against the version that is installed at run time"
-        yield "symbol-missing", f"no run dependency supplies {_some(names)}; {remedy}"
+        yield "symbol-missing", f"no run dependency supplies {some(names)}; {remedy}"
 
 
 def _not_in(libraries: Iterable[Binary], symbols: list[Import]) -> list[Import]:
@@ -118,7 +117,7 @@ def _glibc(binary: Binary, unversioned: dict[Import, str], installed: Installed)
         claim = f"declares {declared}" if declared else f"declares none, which stands for {policy.GLIBC_BASELINE}"
         yield (
             "glibc-too-new",
-            f"needs glibc {version} (for {_some(users or [newest])}), and the package {claim}; "
+            f"needs glibc {version} (for {some(users or [newest])}), and the package {claim}; "
             f"build with stdlib('c'), or depend on __glibc >={version}",
         )
 
@@ -135,8 +134,3 @@ def _rpaths(binary: Binary, installed: Installed, build_paths: Sequence[str]) ->
             wrong = any(part.startswith(policy.BUILD_FOLDERS) for part in Path(entry).parts)
         if wrong:
             yield "rpath-build-path", f"its rpath holds {entry}; use a path under $PREFIX, or relative to $ORIGIN"
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _SHOWN_SYMBOLS
-    return ", ".join(names[:_SHOWN_SYMBOLS]) + (f" and {more} more" if more > 0 else "")

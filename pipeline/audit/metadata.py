@@ -5,9 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from conda_package_streaming.package_streaming import stream_conda_info
-
-from pipeline.archives import MAX_INFO_BYTES
 from pipeline.base import yamltext
 from pipeline.base.credentials import secrets_in
 from pipeline.environments.prefixes import Record
@@ -17,13 +14,6 @@ from pipeline.model.package import Finding
 _RECORDS_OF_THE_BUILD = re.compile(r"info/(about\.json|index\.json|recipe/[^/]+\.yaml)")
 _PLACEHOLDER = re.compile(r"[${}<>*]")
 _DEFAULT_SCRIPTS = ("info/recipe/build.sh", "info/recipe/build.bat", "info/recipe/bld.bat")
-
-
-def read_info(package: Path) -> dict[str, bytes]:
-    members = stream_conda_info(package)
-    return {
-        m.name: tar.extractfile(m).read(MAX_INFO_BYTES) for tar, m in members if m.isfile() and m.name[:5] == "info/"
-    }
 
 
 def holds_url_credential(name: str, data: bytes) -> bool:

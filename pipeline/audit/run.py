@@ -30,7 +30,7 @@ def audit(
 ) -> AuditReport:
     """Check `package`, which is installed in `prefix`. Of all else there, only `run_packages` may meet its needs."""
     declaration = archives.declaration(package)
-    info = metadata.read_info(package)
+    info = {f"info/{name}": data for name, data in archives.read_info(package).items()}
     installed = Installed(archives.read_info_json(package, "index.json")["name"], prefix, run_packages)
     needles = [secret.encode(errors="surrogateescape") for secret in secrets if secret]
 

@@ -1,7 +1,7 @@
 """Every error that the pipeline reports, with its exit code."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -77,10 +77,14 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     return next(iter(difflib.get_close_matches(name, sorted(known), n=1, cutoff=cutoff)), None)
 
 
+def some(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    """A list that is short enough to read: `a, b and 7 more`."""
+    return separator.join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """The message for a name that does not exist, with the nearest one that does."""
     names = sorted(set(known))
     if match := nearest(name, names):
         return f"unknown {kind} '{name}'; did you mean '{match}'?"
-    listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-    return f"unknown {kind} '{name}'; " + (f"choose from {listed}" if names else "there are none")
+    return f"unknown {kind} '{name}'; " + (f"choose from {some(names, 20)}" if names else "there are none")

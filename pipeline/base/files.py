@@ -23,6 +23,16 @@ def cache_dir(*parts: str) -> Path:
     return Path(os.environ.get("PIPELINE_CACHE_DIR") or platformdirs.user_cache_dir("pipeline"), *parts).absolute()
 
 
+@contextmanager
+def scratch_folder(part: str = "work") -> Iterator[Path]:
+    """A temporary folder in a part of the cache, where hard links from the caches work and `clean` finds leftovers."""
+    (folder := cache_dir(part, f"scratch-{uuid.uuid4().hex[:8]}")).mkdir(mode=0o700, parents=True)
+    try:
+        yield folder
+    finally:
+        remove(folder)
+
+
 def sha256_file(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
@@ -89,12 +99,13 @@ def read_json(path: Path, kind: type[T]) -> T:
     return decode(path.read_bytes(), kind, path)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
     """Read a file that a user wrote."""
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ConfigError(Problem("this is not UTF-8 text; save it as UTF-8", path)) from None
+        return path.read_text(encoding)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(Problem("this is not UTF-8 text; save it as UTF-8", path, line)) from None
 
 
 def link_or_copy(source: Path, target: Path) -> None:
@@ -104,24 +115,6 @@ def link_or_copy(source: Path, target: Path) -> None:
             os.link(source, partial)
         except OSError:
             shutil.copyfile(source, partial)
-
-
-def extract_tar(archive: Path, target: Path) -> None:
-    """Unpack what stays inside `target`. Python has its own filter for this only from 3.11.4."""
-    import tarfile
-
-    target.mkdir(parents=True, exist_ok=True)
-    root = target.resolve()
-    with tarfile.open(archive) as opened:
-        opened.extraction_filter = lambda member, _: member
-        for member in opened:
-            path = root / member.name
-            linked = (path.parent if member.issym() else root) / member.linkname
-            if member.isdev() or not all(each.resolve().is_relative_to(root) for each in (path, linked)):
-                raise PipelineError(f"{archive.name} holds '{member.name}', which leads out of its folder")
-            member.mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
-            member.uid, member.gid, member.uname, member.gname = -1, -1, "", ""
-            opened.extract(member, root)
 
 
 def locked(path: Path) -> AbstractContextManager[object]:

@@ -1,5 +1,6 @@
 """YAML in which every value stays the text that was typed, and knows its line. `3.10` is never `3.1`."""
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from pipeline.base.errors import ConfigError, Problem, Problems, unknown
+from pipeline.base.files import read_text
 
 MAX_BYTES = 8 << 20
 MAX_VALUES = 500_000
@@ -53,14 +55,19 @@ class Node(NamedTuple):
         return self.value if isinstance(self.value, str) else [node.plain() for node in self.value]
 
 
-def read(path: Path) -> bytes:
+def encoding_of(path: Path) -> str:
+    """YAML and JSON have the same rule for telling UTF-8 from UTF-16."""
+    with path.open("rb") as stream:
+        return json.detect_encoding(stream.read(4))
+
+
+def read(path: Path) -> str:
     if path.stat().st_size > MAX_BYTES:
         raise ConfigError(Problem(f"a YAML file may hold at most {MAX_BYTES >> 20} MB", path))
-    return path.read_bytes()
+    return read_text(path, encoding_of(path))
 
 
 def load(path: Path) -> Node:
-    """Read a file. The YAML parser itself handles byte-order marks, UTF-16 and line endings."""
     return parse(read(path), path)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pipeline.archives import declaration
-from pipeline.base.errors import ConfigError, PipelineError, unknown
+from pipeline.base.errors import ConfigError, PipelineError, some, unknown
 from pipeline.channels import gate
 from pipeline.channels.contents import Contents
 from pipeline.channels.gate import Refusal
@@ -15,8 +15,6 @@ from pipeline.channels.index import Record, describe
 from pipeline.channels.layout import MAIN, STAGING, manifest_name
 from pipeline.channels.manifest import Admitted, File, Outcome, Promotion, Publication, Release, Request
 from pipeline.model.package import Evidence, Receipt
-
-_CHANGES_SHOWN = 8
 
 
 def admit(contents: Contents, request: Publication) -> Outcome:
@@ -147,8 +145,7 @@ def _difference(published: Evidence, offered: Evidence) -> str:
     if not (old and new):
         return "and its inputs are not known"
     changed = sorted(name for name in old.inputs | new.inputs if old.inputs.get(name) != new.inputs.get(name))
-    more = f" and {len(changed) - _CHANGES_SHOWN} more" if len(changed) > _CHANGES_SHOWN else ""
-    return f"from other inputs; changed: {', '.join(changed[:_CHANGES_SHOWN]) or 'the input key'}{more}"
+    return f"from other inputs; changed: {some(changed, 8) or 'the input key'}"
 
 
 def _all_admitted(verdicts: Iterable[Admitted | Refusal]) -> list[Admitted]:

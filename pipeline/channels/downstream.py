@@ -13,10 +13,11 @@ from pipeline.base.files import write_bytes
 from pipeline.channels import gate
 from pipeline.channels.gate import Refusal
 from pipeline.channels.index import REPODATA, Index, Record
-from pipeline.channels.layout import MAIN, package_name
+from pipeline.channels.layout import MAIN
 from pipeline.channels.manifest import ReleasedCell
 from pipeline.channels.protocol import Files
 from pipeline.environments.channels import ChannelSource
+from pipeline.model.lock import package_name
 from pipeline.model.package import Evidence
 
 _CUDA_DEPENDENCY = re.compile(r"(?:__cuda|cuda-version|cudatoolkit)(?![\w.-])\s*(?:[>=~]*\s*(\d+(?:\.\d+)?))?")

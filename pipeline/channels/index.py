@@ -15,8 +15,9 @@ from msgspec import Raw, Struct
 
 from pipeline.archives import read_info
 from pipeline.base.errors import PipelineError
-from pipeline.channels.layout import labelled, package_name
+from pipeline.channels.layout import labelled
 from pipeline.channels.protocol import Files, Storage
+from pipeline.model.lock import package_name
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -37,7 +37,3 @@ def manifest_name(label: str, release: str) -> str:
 def upload_name(sha256: str) -> str:
     """Where a package waits between its upload and its release."""
     return f"{UPLOADS}/{sha256}"
-
-
-def package_name(filename: str) -> str:
-    return filename.rsplit("-", 2)[0].lower()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pipeline.base.errors import NetworkError, UnavailableError
+from pipeline.base.errors import NetworkError, UnavailableError, some
 from pipeline.base.events import Emit
 from pipeline.base.files import digest
 from pipeline.base.platforms import this_platform
@@ -27,8 +27,6 @@ from pipeline.planning.keys import changes
 from pipeline.planning.lockfile import read_lock, update_lock
 from pipeline.planning.plan import make_plan
 from pipeline.toolchains import cuda
-
-_MOST_CHANGES = 4
 
 
 class Standing(NamedTuple):
@@ -88,14 +86,14 @@ def plan_run(project: Project, channel: str, emit: Emit) -> RunPlan:
         matrices[each.stage].append(_matrix_entry(name, each, jobs, artifacts))
     if colliding := [name for name, standing in standings.items() if standing.collides]:
         warnings.append(
-            f"the channel will refuse these under their present names; run `pipeline bump`: {_some(colliding)}"
+            f"the channel will refuse these under their present names; run `pipeline bump`: {some(colliding)}"
         )
     if (
         channel
         and settings.label == MAIN
         and (untested := [c.id for c in work if not c.gpu and _has_suite(jobs[c.id])])
     ):
-        warnings.append(f"none of `gpu-runners` fits these, so the gate may refuse the release: {_some(untested)}")
+        warnings.append(f"none of `gpu-runners` fits these, so the gate may refuse the release: {some(untested)}")
     outcomes = {name: (builders.get(name, "unchanged"), standings[name].reason) for name in jobs} | left_out
     rows = [(job.id, outcomes[job.id][0], outcomes[job.id][1].partition("\n")[0]) for job in selected]
     return RunPlan(handover, matrices, _pattern(groups) if channel else "", rows, warnings, failures)
@@ -165,7 +163,7 @@ def _standing(contents: Contents, job: Job, label: str) -> Standing:
         evidence = contents.evidence_on(next(iter(places.values())))
         if key_of(evidence) != job.key:
             found = changes(built.inputs, job.inputs) if (built := evidence.declaration.built) else []
-            return Standing("; ".join(found[:_MOST_CHANGES]) or "another tool published its name", collides=True)
+            return Standing(some(found, 4, "; ") or "another tool published its name", collides=True)
         if not places.keys() & {MAIN, label}:
             reason = f"it is built, and not yet in {label}"
         elif evidence.audit and evidence.checked != job.checked:  # a hosted channel keeps no record of checks
@@ -204,7 +202,3 @@ def _pattern(jobs: Iterable[str]) -> str:
 
 def _has_suite(job: Job) -> bool:
     return bool(job.rendered.declaration.gpu and job.rendered.declaration.gpu.test)
-
-
-def _some(ids: Sequence[str]) -> str:
-    return ", ".join(ids[:5]) + f" and {len(ids) - 5} more" * (len(ids) > 5)

@@ -1,7 +1,6 @@
 """`test`."""
 
 import shlex
-import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import click
 
 from pipeline.base.credentials import public_url
 from pipeline.base.errors import ConfigError
-from pipeline.base.files import cache_dir
+from pipeline.base.files import cache_dir, scratch_folder
 from pipeline.cli.build import open_executor, scheduler_option, show_run
 from pipeline.cli.common import Invocation, json_option, selection_options
 from pipeline.model.cell import Selection
@@ -85,9 +84,8 @@ def test(
         return _on_cluster(invocation, selection, scheduler, jobs, require_gpu, as_json)
     project = invocation.optional_project
     output = folder or (project.output if project else invocation.directory.resolve() / "output")
-    cache_dir("work").mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="test-", dir=cache_dir("work"))))
+        scratch = stack.enter_context(scratch_folder())
         shelf: shelves.Shelf
         if address is None:
             shelf, logs = shelves.OutputShelf(output, scratch), output / "logs"

@@ -1,6 +1,5 @@
 """The executor for a cluster. It places each task and moves its files; the order of jobs is decided elsewhere."""
 
-import tempfile
 import time
 import uuid
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from msgspec.structs import replace
 from pipeline.base.credentials import redact
 from pipeline.base.errors import NetworkError, PipelineError
 from pipeline.base.events import Emit, Event
-from pipeline.base.files import cache_dir, digest, locked
+from pipeline.base.files import digest, locked, scratch_folder
 from pipeline.cluster import worker
 from pipeline.cluster.blobs import Blobs
 from pipeline.cluster.pool import Member, Pool
@@ -153,9 +152,8 @@ class ClusterExecutor(ExitStack):
     def _bring_home(self, member: Member, task: Task, returned: Return, held: dict[str, Path]) -> None:
         if any(".." in PurePosixPath(name).parts or not name.startswith(("store/", "log")) for name in returned.files):
             raise PipelineError(f"the worker {member.machine.name} returned a file outside the job's folder")
-        cache_dir("cluster").mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="return-", dir=cache_dir("cluster")) as name:
-            folder, sizes = Path(name), dict(returned.files.values())
+        with scratch_folder("cluster") as folder:
+            sizes = dict(returned.files.values())
             blobs = Blobs(folder / "blobs")
             for sha256 in sizes.keys() & held.keys():
                 blobs.add(held[sha256])

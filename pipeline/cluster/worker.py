@@ -1,15 +1,13 @@
 """The functions that run on a worker. The job itself runs in the same executor as it would at home."""
 
-import tempfile
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
 from distributed import get_worker
 
-from pipeline.base.files import cache_dir
+from pipeline.base.files import cache_dir, scratch_folder
 from pipeline.base.platforms import this_platform
 from pipeline.cluster.blobs import Blobs, Piece, deposit, pieces
 from pipeline.cluster.shipping import Return, Shipment, unpack
@@ -80,9 +78,7 @@ def run(encoded: bytes) -> bytes:
         if shipment.compile_cache not in _executors:
             resources = _resources(worker)
             _executors[shipment.compile_cache] = LocalExecutor(resources.cores, shipment.compile_cache, 1, resources)
-    cache_dir("cluster").mkdir(parents=True, exist_ok=True)
-    with using_cache(), tempfile.TemporaryDirectory(prefix="task-", dir=cache_dir("cluster")) as name:
-        folder = Path(name)
+    with using_cache(), scratch_folder("cluster") as folder:
         outcome = _executors[shipment.compile_cache].run(
             unpack(shipment, _blobs(), folder),
             lambda event: worker.log_event(shipment.topic, msgspec.json.encode(event).decode()),

@@ -78,6 +78,14 @@ class Settings(Table, frozen=True):
     ci: CiSettings = field(default_factory=CiSettings)
 
 
+class _Tools(Struct, frozen=True):
+    pipeline: Settings = field(default_factory=Settings)
+
+
+class _Manifest(Struct, frozen=True):
+    tool: _Tools = field(default_factory=_Tools)
+
+
 class Project(Struct, frozen=True):
     root: Path
     settings: Settings
@@ -121,11 +129,12 @@ def _recipes(folder: Path) -> dict[str, Path]:
 def _settings(path: Path) -> Settings:
     text = read_text(path) if path.exists() else ""
     try:
-        return msgspec.convert(tomllib.loads(text).get("tool", {}).get("pipeline", {}), Settings)
+        return msgspec.convert(tomllib.loads(text), _Manifest).tool.pipeline
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(Problem(f"not valid TOML: {error}", path)) from None
     except msgspec.ValidationError as error:
-        message, key = str(error).replace("$.", ""), re.search(r"unknown field `([^`]+)`|([\w-]+)[]\d[]*`$", str(error))
+        message = str(error).replace("$.tool.pipeline.", "")
+        key = re.search(r"unknown field `([^`]+)`|([\w-]+)[]\d[]*`$", message)
         if key and key[1]:
             known = (name for table in Table.__subclasses__() for name in table.__struct_encode_fields__)
             message = unknown("setting", key[1], known)

@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.base.files import read_text
+from pipeline.base import yamltext
 from pipeline.config.pins import variant_key
 
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".bat", ".ps1", ".py", ".nu", ".pl", ".cmake")
@@ -29,7 +29,7 @@ class Recipe:
 
     @cached_property
     def text(self) -> str:
-        return read_text(self.file)
+        return yamltext.read(self.file)
 
     @cached_property
     def script_variables(self) -> frozenset[str]:

@@ -1,7 +1,6 @@
 """Platform selectors in variant files and pins: `- metal  # [osx]`, and `if` / `then` / `else` in lists."""
 
 import ast
-import codecs
 import os
 import re
 from functools import cache
@@ -12,7 +11,7 @@ from pipeline.base import yamltext
 from pipeline.base.errors import ConfigError, Problem, Problems, unknown
 from pipeline.base.yamltext import Node
 
-_SELECTOR = re.compile(rb"(?m)^[ \t]*[^#\s].*?\s#\s*\[(.+)\][ \t]*\r?$")
+_SELECTOR = re.compile(r"(?m)^[ \t]*[^#\s].*?\s#\s*\[(.+)\][ \t]*$")
 _SYSTEMS = ("linux", "osx", "win", "emscripten", "wasi", "freebsd", "zos")
 _CPUS = ("aarch64", "arm64", "armv6l", "armv7l", "ppc64", "ppc64le", "s390x", "riscv64", "loongarch64", "wasm32")
 _SYNTAX = (ast.Expression, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.Name, ast.Constant, ast.Tuple, ast.List, ast.Call)
@@ -37,17 +36,15 @@ def platform_names(platform: str) -> dict[str, bool | str]:
 def load_for(path: Path, platform: str) -> Node:
     """Read a YAML file as it applies to `platform`."""
     source = yamltext.read(path)
-    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        source = source.decode("utf-16", errors="replace").encode()
-    lines = source.removeprefix(codecs.BOM_UTF8).splitlines()
+    lines = source.split("\n")
     with Problems() as problems:
         for number, line in enumerate(lines, 1):
-            if selector := b"#" in line and _SELECTOR.match(line):
+            if selector := "#" in line and _SELECTOR.match(line):
                 with problems.gather():
-                    if not _holds(Node(selector[1].decode(errors="replace"), path, number), platform):
-                        lines[number - 1] = b""
-    root = _parse(b"\n".join(lines), path)
-    return _choose(root, platform) if b"then" in source else root
+                    if not _holds(Node(selector[1], path, number), platform):
+                        lines[number - 1] = ""
+    root = _parse("\n".join(lines), path)
+    return _choose(root, platform) if "then" in source else root
 
 
 _parse = cache(yamltext.parse)

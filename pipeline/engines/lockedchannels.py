@@ -43,7 +43,7 @@ def pins_package(folder: Path, name: str, pins: Iterable[Pin]) -> Pin:
     An engine solves all environments against the same channels, so one could take a version that is locked for
     another. Requiring each pin outright would bring its run exports along; constraining it does not.
     """
-    constrains = ["{} =={} {}".format(*pin.triple) for pin in pins]
+    constrains = [pin.spec for pin in pins]
     build = digest(constrains)[:12]  # rattler's package cache holds one package of a name, version and build
     index = {"name": name, "version": "1", "build": build, "build_number": 0, "subdir": "noarch", "noarch": "generic"}
     return local_pin(write_placeholder(folder, {**index, "depends": [], "constrains": constrains}, {}))

@@ -17,6 +17,7 @@ ERRORS = (rattler_build.RattlerBuildError, rattler_build.RecipeParseError, rattl
 Variant = dict[str, list[str | bool]]
 
 _PHASES = {"Running build script": "build", "Packaging new files": "package"}
+_CHATTY_SPANS = ("index_subdir", "get_or_create_subdir")
 _PACKAGE_FORMAT = "conda:9"  # packs several times as fast as the default level
 
 
@@ -43,7 +44,8 @@ class _Log:
         if self.phase_mark and (phase := _PHASES.get(event.span, self.phase)) != self.phase:
             self.phase = phase
             _say(self.phase_mark + phase)
-        if event.span not in ("index_subdir", "get_or_create_subdir"):
+        # The engine's advice on a failed script names folders that are gone by the time that anyone reads it.
+        if event.span not in _CHATTY_SPANS and not event.message.lstrip().startswith("Script execution failed."):
             _say(event.message)
 
     def __getattr__(self, _: str) -> Any:

@@ -16,10 +16,6 @@ Siblings = Callable[[str], Iterable[Pin]]
 ANY_DRIVER = "999"
 
 
-def package_name(filename: str) -> str:
-    return filename.rsplit("-", 2)[0]
-
-
 def cuda_version(declaration: Declaration) -> str | None:
     """The CUDA version of the cell that built a package, if it says."""
     values = declaration.built.values if declaration.built else {}

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
+from pipeline.base.errors import some
 from pipeline.base.process import Completed
 from pipeline.model.package import GpuSuite, TestCase
 
 # GoogleTest and CTest say in an attribute what others say in a child element.
 _NOT_RUN = {"notrun", "disabled", "skipped", "suppressed"}
-_SHOWN_FAILURES = 3
 
 
 def judge(suite: GpuSuite, done: Completed, junit: Path) -> tuple[tuple[TestCase, ...], str]:
@@ -27,8 +27,7 @@ def judge(suite: GpuSuite, done: Completed, junit: Path) -> tuple[tuple[TestCase
 def shortfall(suite: GpuSuite, cases: Sequence[TestCase]) -> str:
     """Why these results are not a pass, or nothing."""
     if failed := [case.name for case in cases if case.outcome == "failed"]:
-        shown = ", ".join(failed[:_SHOWN_FAILURES]) + (", ..." if len(failed) > _SHOWN_FAILURES else "")
-        return f"{len(failed)} of {len(cases)} tests failed: {shown}"
+        return f"{len(failed)} of {len(cases)} tests failed: {some(failed, 3)}"
     passed = sum(case.outcome == "passed" for case in cases)
     if not passed:
         return f"all {len(cases)} tests were skipped" if cases else "its results hold no tests"

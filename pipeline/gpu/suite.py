@@ -58,16 +58,6 @@ def why_pending(evidence: Evidence, prefix: Path | None = None) -> str:
     return "; ".join(reasons) or f"no {suite.device} device here ({problem})"
 
 
-def run_suite(
-    evidence: Evidence,
-    prefix: Path,
-    environment: Sequence[str],
-    on_line: OnLine,
-) -> Receipt | None:
-    """Run the suite of the package in `prefix`, among the package files `environment`. None: no device matches."""
-    return run_shared([evidence], prefix, environment, on_line).get(evidence.sha256)
-
-
 def run_shared(
     packages: Sequence[Evidence],
     prefix: Path,

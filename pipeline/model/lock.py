@@ -10,6 +10,15 @@ TOOLCHAIN_CHANNEL = "toolchain:"
 """The channel of a pin that stands for a `Toolchain`."""
 
 
+def package_name(filename: str) -> str:
+    return filename.rsplit("-", 2)[0].lower()
+
+
+def is_for_building(environment: str) -> bool:
+    """Whether an environment of this name decides a package's content. The others only check it."""
+    return environment.endswith(("/build", "/host"))
+
+
 class Pin(Struct, frozen=True, omit_defaults=True):
     """One conda package, with all that installing it takes, so that a locked build reads no index."""
 
@@ -32,6 +41,11 @@ class Pin(Struct, frozen=True, omit_defaults=True):
     @property
     def name(self) -> str:
         return self.triple[0]
+
+    @property
+    def spec(self) -> str:
+        """The match spec that this package alone satisfies."""
+        return "{} =={} {}".format(*self.triple)
 
     @property
     def ref(self) -> str:

@@ -1,13 +1,13 @@
 """Input keys: a package is reused only if every input is the same, and a difference can be named."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from pipeline import audit
 from pipeline.base.files import digest
 from pipeline.config.recipes import Recipe
 from pipeline.model.job import Job
-from pipeline.model.lock import OWN_CHANNEL, Pin
+from pipeline.model.lock import OWN_CHANNEL, Pin, is_for_building
 from pipeline.planning.files import keyed_files
 
 BUILD_RULES_VERSION = "1"
@@ -29,7 +29,7 @@ def inputs_of(job: Job, recipe: Recipe, upstream: Mapping[str, Job]) -> dict[str
         inputs |= _files(label, source.tree.files, job) if source.tree else {label: _short(source.locked)}
     inputs |= {f"compiler for CUDA {v}": f"{t} {_short(t.files)}" for v, t in job.toolchains.items()}
     for name, pins in job.environments.items():
-        if name.endswith(("/build", "/host")):
+        if is_for_building(name):
             label = name if len(job.rendered.steps) > 1 else name.partition("/")[2]
             for pin in pins:
                 if (other := pin.channel.removeprefix(OWN_CHANNEL)) in upstream:
@@ -56,25 +56,24 @@ def check_digest(job: Job, upstream: Mapping[str, Job]) -> str:
         other = upstream.get(pin.channel.removeprefix(OWN_CHANNEL))
         return other.key if other else pin.sha256
 
-    checks = {name: pins for name, pins in job.environments.items() if not name.endswith(("/build", "/host"))}
+    checks = {name: pins for name, pins in job.environments.items() if not is_for_building(name)}
     return digest([audit.RULES_VERSION, {name: list(map(identity, pins)) for name, pins in checks.items()}])
 
 
 def changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     """The differences between two sets of inputs, in words."""
-    return list(_changes(old, new))
+    differing = (name for name in {*old, *new} if old.get(name) != new.get(name))
+    in_order = sorted(differing, key=lambda name: (" package " in name, name == "rendered recipe", name))
+    return [_change(name, old.get(name), new.get(name)) for name in in_order]
 
 
-def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
-    for name in sorted({*old, *new}, key=lambda name: (" package " in name, name == "rendered recipe", name)):
-        if name not in old or name not in new:
-            yield f"{name} {'added' if name in new else 'removed'}"
-        elif old[name] != new[name]:
-            before, after = (
-                each[name].rpartition(" ")[0] if " package " in name else each[name] for each in (old, new)
-            )
-            readable = before != after and (" package " in name or name.startswith(("value", "engine")))
-            yield f"{name}: {before} -> {after}" if readable else f"{name} changed"
+def _change(name: str, before: str | None, after: str | None) -> str:
+    if before is None or after is None:
+        return f"{name} {'added' if before is None else 'removed'}"
+    if " package " in name:
+        before, after = (value.rpartition(" ")[0] for value in (before, after))
+    readable = before != after and (" package " in name or name.startswith(("value", "engine")))
+    return f"{name}: {before} -> {after}" if readable else f"{name} changed"
 
 
 def _files(label: str, files: Mapping[str, str], job: Job) -> dict[str, str]:

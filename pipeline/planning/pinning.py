@@ -193,7 +193,7 @@ def _reachable(specs: Iterable[str], own: Mapping[str, Pin]) -> dict[str, Pin]:
 def _own_fit(specs: Sequence[str], held: Sequence[Pin], own: Mapping[str, Pin]) -> bool:
     """Whether today's versions of the own packages still satisfy all that names them."""
     demands = (*specs, *(spec for pin in (*held, *own.values()) for spec in (*pin.depends, *pin.constrains)))
-    exact = {text for pin in own.values() for text in (pin.name, "{} =={} {}".format(*pin.triple))}
+    exact = {text for pin in own.values() for text in (pin.name, pin.spec)}
     if doubtful := [spec for spec in demands if spec_name(spec) in own and spec not in exact]:
         from pipeline.environments.solving import satisfies
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
+from pipeline.gpu.devices import label
 from pipeline.workflows.overview import Standing
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -37,6 +38,6 @@ def _cases(standing: Standing) -> Iterator[tuple[str, str, str]]:
         if package.gpu == "pending":
             yield f"{package.filename}: GPU suite", "skipped", "pending: it has not run on a device"
         for receipt in package.latest_receipts:
-            device = receipt.device.name + " (software device)" * receipt.device.software
+            device = label(receipt.device)
             yield f"{package.filename}: GPU suite on {device}", "passed" if receipt.passed else "failed", receipt.reason
             yield from ((f"{package.filename}: {device}: {case.name}", case.outcome, "") for case in receipt.cases)

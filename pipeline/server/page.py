@@ -9,7 +9,8 @@ from rattler import Version
 
 from pipeline.channels import gate
 from pipeline.channels.contents import Contents, Listed
-from pipeline.channels.layout import MAIN, SUBDIRS, labelled, package_name
+from pipeline.channels.layout import MAIN, SUBDIRS, labelled
+from pipeline.model.lock import package_name
 from pipeline.model.package import Evidence
 from pipeline.store import evidence_name
 

@@ -113,4 +113,4 @@ def _cargo(name: str, version: str, sha256: str, folder: Path, progress: Progres
 def _deb(name: str, version: str, sha256: str, folder: Path, progress: Progress) -> Path:
     from pipeline.base import debian
 
-    return debian.fetch(name, version, folder)
+    return debian.fetch(name, version, folder, progress)

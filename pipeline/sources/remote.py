@@ -12,7 +12,8 @@ from pipeline.base.credentials import public_url
 from pipeline.base.download import download, verify
 from pipeline.base.errors import ConfigError, NetworkError, PipelineError
 from pipeline.base.events import Progress
-from pipeline.base.files import cache_dir, digest, extract_tar, locked, made_once, remove, sha256_file
+from pipeline.base.files import cache_dir, digest, locked, made_once, remove, sha256_file
+from pipeline.base.unpacking import extract_tar, require_within_limits
 from pipeline.config.project import SourceMirror
 from pipeline.model.job import Document
 from pipeline.model.lock import LockedSource
@@ -95,9 +96,12 @@ def _first_that_works(candidates: Sequence[str], sha256: str | None, folder: Pat
         try:
             if url.startswith("pkg:"):
                 fetch_package(url, sha256 or "", folder, progress)
-                return next(folder.iterdir())
-            file = download(url, folder / ".download", sha256, progress)
-            return file.rename(folder / _with_suffix(_file_name(candidates[0]), file))
+                archive = next(folder.iterdir())
+            else:
+                file = download(url, folder / ".download", sha256, progress)
+                archive = file.rename(folder / _with_suffix(_file_name(candidates[0]), file))
+            require_within_limits(archive)
+            return archive
         except PipelineError as error:
             errors.append(error)
     remove(folder)

@@ -10,7 +10,8 @@ import msgspec
 from pipeline.base.download import download
 from pipeline.base.errors import NetworkError, UnavailableError
 from pipeline.base.events import Progress
-from pipeline.base.files import cache_dir, digest, extract_tar, remove
+from pipeline.base.files import cache_dir, digest, remove
+from pipeline.base.unpacking import extract_tar
 from pipeline.model.lock import Toolchain
 from pipeline.toolchains.compatibility import major_minor
 

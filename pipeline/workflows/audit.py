@@ -1,6 +1,5 @@
 """`pipeline audit`: check conda packages, whoever built them."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -12,12 +11,12 @@ from pipeline.audit.run import audit
 from pipeline.base.credentials import environment_secrets, redact
 from pipeline.base.errors import ConfigError, PipelineError, Problem
 from pipeline.base.events import Progress
-from pipeline.base.files import cache_dir, link_or_copy
+from pipeline.base.files import link_or_copy, scratch_folder
 from pipeline.environments import installing
 from pipeline.environments.channels import ChannelSource, channel_secrets
-from pipeline.environments.packagefiles import cuda_version, package_name, solve_with
+from pipeline.environments.packagefiles import cuda_version, solve_with
 from pipeline.environments.solving import Solver, local_pin
-from pipeline.model.lock import Pin
+from pipeline.model.lock import Pin, package_name
 from pipeline.model.package import AuditReport
 
 
@@ -45,14 +44,14 @@ def audit_files(files: Sequence[Path], channels: Sequence[ChannelSource], progre
         return [local_pin(path) for path in nearby if package_name(path.name) == name]
 
     secrets = channel_secrets(channels) | environment_secrets()
-    cache_dir("work").mkdir(parents=True, exist_ok=True)
     for file in files:
         try:
-            with tempfile.TemporaryDirectory(prefix="audit-", dir=cache_dir("work")) as scratch:
+            with scratch_folder() as scratch:
                 progress(f"installing {file.name} with its run dependencies")
-                pin = local_pin(_under_its_own_name(file, Path(scratch)))
+                archives.require_installable(file)
+                pin = local_pin(_under_its_own_name(file, scratch))
                 pins = solve_with(solver, pin, [pin.name], siblings, cuda_version(archives.declaration(file)))
-                installing.install(pins, prefix := Path(scratch, "env"), channels, progress, link_scripts=False)
+                installing.install(pins, prefix := scratch / "env", channels, progress, link_scripts=False)
                 yield Audited(file, audit(file, prefix, {pin.name for pin in pins}, secrets=secrets))
         except PipelineError as error:
             yield Audited(file, error=redact(str(error), secrets))

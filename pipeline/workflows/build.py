@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from pipeline.base.errors import ConfigError, PipelineError
+from pipeline.base.errors import ConfigError, PipelineError, some
 from pipeline.base.events import Emit, Event
 from pipeline.config.project import Project
 from pipeline.model.job import Job
@@ -25,7 +25,6 @@ Mode = Literal["build", "dry-run", "test"]
 Fields = dict[str, Any]
 """Part of a `JobResult`."""
 
-_MOST_CHANGES = 8
 _USUAL_SECONDS = 60.0
 
 
@@ -158,8 +157,7 @@ class _Builder:
         if not (earlier := self.output.earlier(job.id)):
             return {"status": "planned", "reason": "it has not been built"}
         found = changes(earlier[0].provenance.inputs, job.inputs) or ["its package is missing or damaged"]
-        more = [f"and {len(found) - _MOST_CHANGES} more"] if len(found) > _MOST_CHANGES else []
-        return {"status": "planned", "reason": "; ".join(found[:_MOST_CHANGES] + more)}
+        return {"status": "planned", "reason": some(found, 8, "; ")}
 
 
 def _from_channels(job: Job, store: Store) -> list[Evidence]:

@@ -5,12 +5,14 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.base import yamltext
 from pipeline.base.errors import ConfigError, PipelineError, Problem
 from pipeline.base.files import write_bytes
 from pipeline.channels.admission import key_of
 from pipeline.channels.contents import Contents
 from pipeline.config.project import Project
 from pipeline.model.cell import Selection
+from pipeline.planning.pinning import Locking
 from pipeline.planning.plan import make_plan
 
 _MOST_STEPS = 99  # one more would reach the usual offset of CUDA builds
@@ -31,7 +33,7 @@ def bump(project: Project, selection: Selection, contents: Contents, dry_run: bo
     """A new number changes the keys of the recipes downstream, so this goes on until nothing collides."""
     originals: dict[Path, bytes] = {}
     steps: Counter[str] = Counter()
-    first = colliding = _collisions(project, selection, contents)
+    first = colliding = _collisions(project, selection, contents, "dry" if dry_run else "write")
     if dry_run:
         return [Bumped(recipe, project.recipes[recipe], 1, names) for recipe, names in first.items()]
     try:
@@ -39,10 +41,11 @@ def bump(project: Project, selection: Selection, contents: Contents, dry_run: bo
             recipe, names = next(iter(colliding.items()))  # the furthest upstream
             file = project.recipes[recipe].resolve()
             originals.setdefault(file, text := file.read_bytes())
-            _rewrite(file, raised(text.decode(errors="surrogateescape")).encode(errors="surrogateescape"))
+            encoding = yamltext.encoding_of(file)
+            _rewrite(file, raised(text.decode(encoding)).encode(encoding))
             steps[recipe] += 1
             first = colliding | first
-            colliding = _collisions(project, selection, contents)
+            colliding = _collisions(project, selection, contents, "write")
             if colliding.get(recipe) == names or steps[recipe] > _MOST_STEPS:
                 message = f"raising the build number does not free the name {names[0]}: put it into `build.string`"
                 raise ConfigError(Problem(message, file))
@@ -88,7 +91,7 @@ def _with_first_number(recipe: str) -> str:
     return recipe.rstrip("\r\n") + f"{newline}{newline}build:{newline}  number: 1{newline}"
 
 
-def _collisions(project: Project, selection: Selection, contents: Contents) -> dict[str, list[str]]:
+def _collisions(project: Project, selection: Selection, contents: Contents, locking: Locking) -> dict[str, list[str]]:
     """By recipe, upstream first: the file names that the channel has yanked, or holds from other inputs."""
     found: dict[str, list[str]] = {}
     jobs = {job.id: job for job in make_plan(project, selection, "frozen").jobs}
@@ -97,7 +100,8 @@ def _collisions(project: Project, selection: Selection, contents: Contents) -> d
         job.id for job in jobs.values() if job.problem and any(contents.find(o.subdir, o.filename) for o in job.outputs)
     )
     if unlocked:
-        jobs |= {job.id: job for job in make_plan(project, Selection(ids=unlocked, platform=selection.platform)).jobs}
+        solved = make_plan(project, Selection(ids=unlocked, platform=selection.platform), locking)
+        jobs |= {job.id: job for job in solved.jobs}
     for job in jobs.values():
         for output in job.outputs:
             places = contents.find(output.subdir, output.filename).values()

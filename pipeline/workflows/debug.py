@@ -13,6 +13,7 @@ from pipeline.config.project import Project
 from pipeline.engines.choice import engine_named
 from pipeline.environments.installing import download
 from pipeline.model.job import Job
+from pipeline.model.lock import is_for_building
 from pipeline.planning.plan import Plan
 from pipeline.scheduling.resources import available
 from pipeline.store import Store
@@ -39,7 +40,7 @@ def debug_shell(project: Project, plan: Plan, job: Job, command: str | None, pro
         upstream |= {evidence.filename: str(output.path(evidence)) for evidence in packages}
     with job_folder(job.id) as folder:
         for name, pins in job.environments.items():
-            if name.endswith(("/build", "/host")):
+            if is_for_building(name):
                 download([pin for pin in pins if pin.sha256], job.channels, progress)
         workspace = lay_out(job, folder, Packages(job, folder, upstream, progress), available().cores, "", progress)
         environ = build_environ(workspace)

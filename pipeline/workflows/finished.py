@@ -8,6 +8,8 @@ from pipeline.model.package import Evidence
 from pipeline.model.result import Tests
 from pipeline.store import Store
 
+_WORST_FIRST = ("failed", "pending", "passed", "none")
+
 
 def cached(key: str) -> Store:
     return Store(cache_dir("builds", key[:32]))
@@ -51,13 +53,7 @@ def tests_of(packages: list[Evidence]) -> Tests:
     """One state for all of a job's packages: the worst."""
     hosts, gpus = {evidence.host for evidence in packages}, {evidence.gpu for evidence in packages}
     return Tests(
-        host="failed" if "failed" in hosts else "passed" if "passed" in hosts else "none",
-        gpu="failed"
-        if "failed" in gpus
-        else "pending"
-        if "pending" in gpus
-        else "passed"
-        if "passed" in gpus
-        else "none",
+        host=min(hosts, key=_WORST_FIRST.index, default="none"),
+        gpu=min(gpus, key=_WORST_FIRST.index, default="none"),
         software=any(evidence.software_only for evidence in packages),
     )

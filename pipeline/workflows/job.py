@@ -1,6 +1,7 @@
 """One job from start to end, in a process of its own: download, build, audit, test."""
 
 import os
+import shutil
 import sys
 import threading
 from collections import defaultdict
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from pipeline.base import process
 from pipeline.base.credentials import environment_secrets, redact, secrets_in
 from pipeline.base.errors import PipelineError
-from pipeline.base.files import link_or_copy, locked, remove, sha256_file
+from pipeline.base.files import cache_dir, link_or_copy, locked, remove, sha256_file
 from pipeline.compilecache import attach
 from pipeline.compilecache.server import Endpoint
 from pipeline.engines.choice import engine_named
@@ -22,7 +23,7 @@ from pipeline.environments.channels import channel_secrets
 from pipeline.environments.installing import download
 from pipeline.gpu import suite
 from pipeline.model.job import Job, Output
-from pipeline.model.lock import Pin
+from pipeline.model.lock import Pin, is_for_building
 from pipeline.model.package import Evidence
 from pipeline.model.result import CompileStats
 from pipeline.model.task import Outcome, Task
@@ -34,6 +35,8 @@ from pipeline.workflows.finished import finished, is_checked
 from pipeline.workflows.joblog import JobLog
 from pipeline.workflows.local import EVENT_MARK, OUTCOME_MARK
 from pipeline.workflows.workspace import Packages, build_environ, job_folder, lay_out, network_settings
+
+_FULL_DISK_BYTES = 16 << 20
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -54,11 +57,11 @@ class JobRun:
         self.compiles: CompileStats | None = None
         self._held: set[Pin] = set()
 
-    def download(self, *suffixes: str) -> None:
-        """Fetch the packages of the environments whose names end in one of `suffixes`, or of all."""
+    def download(self, *, checks: bool = True) -> None:
+        """Fetch the packages that the build needs and, with `checks`, those of the audit and the host tests."""
         for name, pins in self.job.environments.items():
             wanted = [pin for pin in pins if pin.sha256]
-            if name.endswith(suffixes or ("",)) and not name.endswith("/gpu") and not self._held.issuperset(wanted):
+            if (checks or is_for_building(name)) and not name.endswith("/gpu") and not self._held.issuperset(wanted):
                 download(wanted, self.job.channels, self.log.progress)
                 self._held.update(wanted)
 
@@ -71,7 +74,7 @@ class JobRun:
         memory = job.rendered.declaration.compile_memory_gb
         hook = attach.hook(endpoint, self.folder, build_pins, memory) if endpoint else ""
         with ThreadPoolExecutor(1) as background:
-            downloading = background.submit(self.download, "/build", "/host")
+            downloading = background.submit(self.download, checks=False)
             workspace = lay_out(job, self.folder, self.packages, self.request.cores, hook, self.log.progress)
             downloading.result()
             background.submit(self.download)  # for the checks, which try again and report a failure
@@ -150,6 +153,8 @@ def run(request: Request, log: JobLog) -> Outcome:
             steps.check(packages)
         except (PipelineError, OSError) as failure:
             error = redact(str(failure), log.secrets)
+            if shutil.disk_usage(folder).free < _FULL_DISK_BYTES:  # which the engines' errors do not always say
+                error += f"\nThe disk of {cache_dir()} is full: run `pipeline clean`, or set PIPELINE_CACHE_DIR"
             log.line(f"error: {error.splitlines()[0].rstrip(':')}")
         log.phase("")
     return Outcome(built=built, error=error, phases=log.phases, compiles=steps.compiles)

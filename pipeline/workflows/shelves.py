@@ -14,9 +14,8 @@ from pipeline.channels.contents import Contents, Listed
 from pipeline.channels.layout import MAIN
 from pipeline.channels.manifest import NewReceipts
 from pipeline.channels.protocol import Channel
-from pipeline.environments.packagefiles import package_name
 from pipeline.environments.solving import index_pin, local_pin
-from pipeline.model.lock import Pin
+from pipeline.model.lock import Pin, package_name
 from pipeline.model.package import Evidence, Receipt
 from pipeline.store import Store
 

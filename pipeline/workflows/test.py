@@ -17,9 +17,10 @@ from pipeline.base.errors import PipelineError
 from pipeline.base.events import Emit, Event
 from pipeline.environments.channels import channel_secrets
 from pipeline.environments.installing import download
-from pipeline.environments.packagefiles import ANY_DRIVER, package_name
+from pipeline.environments.packagefiles import ANY_DRIVER
 from pipeline.gpu import suite
 from pipeline.model.job import Document
+from pipeline.model.lock import package_name
 from pipeline.model.package import Evidence, Receipt
 from pipeline.model.result import JobResult, Run
 from pipeline.planning.specs import test_environments
@@ -95,6 +96,7 @@ class _Tester:
         package = self.plan.shelf.file(evidence)
         if evidence.audit is None:
             self.log.phase("audit")
+            archives.require_installable(package)
             pins = self.plan.solve(self.job, evidence, [package_name(evidence.filename)])
             evidence = replace(evidence, audit=self.checker.audit(package, pins))
         if tests := _packaged_tests(package):

@@ -13,12 +13,12 @@ from pipeline.base.events import silent
 from pipeline.base.platforms import this_platform
 from pipeline.config.project import Project
 from pipeline.environments.channels import CONDA_FORGE, ChannelSource, channel_sources
-from pipeline.environments.packagefiles import cuda_version, package_name, solve_with
+from pipeline.environments.packagefiles import cuda_version, solve_with
 from pipeline.environments.solving import Solver, local_pin
 from pipeline.gpu import suite
 from pipeline.matrix.candidates import Matrix
 from pipeline.model.cell import Cell, Selection
-from pipeline.model.lock import Lock, Pin, Toolchain
+from pipeline.model.lock import Lock, Pin, Toolchain, is_for_building, package_name
 from pipeline.model.package import Evidence, Provenance
 from pipeline.model.result import JobResult, Status
 from pipeline.planning.catalog import Catalog
@@ -149,7 +149,7 @@ class TestPlan:
     def _locked(self, job: Built) -> list[Pin]:
         """One pin of each name that the job is locked to. Its checks' environments come before its build's."""
         environments = self._lock.jobs[job.id].environments if job.id in self._lock.jobs else {}
-        names = sorted(environments, key=lambda name: not name.endswith(("/build", "/host")))
+        names = sorted(environments, key=lambda name: not is_for_building(name))
         pins = (self._lock.packages[ref] for name in names for ref in environments[name].packages)
         return list({pin.name: pin for pin in pins}.values())
 

@@ -11,8 +11,9 @@ from rattler import Version
 from pipeline.base.errors import ConfigError, PipelineError, unknown
 from pipeline.base.platforms import this_platform
 from pipeline.channels.contents import Contents, Listed
-from pipeline.channels.layout import MAIN, package_name
+from pipeline.channels.layout import MAIN
 from pipeline.gpu import devices, matching
+from pipeline.model.lock import package_name
 from pipeline.model.package import Device, DeviceKind, Evidence
 
 Detect = Callable[[DeviceKind], Sequence[Device]]

@@ -14,6 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pipeline.archives import write_placeholder
+from pipeline.base import yamltext
 from pipeline.base.events import Progress
 from pipeline.base.files import cache_dir, digest, remove
 from pipeline.config.pins import variant_key
@@ -22,7 +23,7 @@ from pipeline.engines.lockedchannels import pins_package, write_channels
 from pipeline.engines.protocol import Workspace
 from pipeline.environments.solving import local_pin
 from pipeline.model.job import Job
-from pipeline.model.lock import OWN_CHANNEL, TOOLCHAIN_CHANNEL, Pin, Toolchain
+from pipeline.model.lock import OWN_CHANNEL, TOOLCHAIN_CHANNEL, Pin, Toolchain, is_for_building
 from pipeline.planning.specs import cuda_version
 from pipeline.sources import remote, trees
 from pipeline.sources.registries import cargo_home, pip_settings
@@ -97,11 +98,11 @@ def lay_out(job: Job, folder: Path, packages: Packages, cores: int, hook: str, p
     assert job.recipe
     recipe_folder = folder / "project" / "recipes" / job.cell.recipe
     trees.copy(job.recipe, recipe_folder)
+    recipe_file = next(recipe_folder / name for name in RECIPE_FILES if name in job.recipe.files)
+    _resave(recipe_file)
     paths = {name: _source(job, name, folder / "sources" / name[:12], progress) for name in job.sources}
     environments = {
-        name: packages.real(name)
-        for name, pins in job.environments.items()
-        if pins and name.endswith(("/build", "/host"))
+        name: packages.real(name) for name, pins in job.environments.items() if pins and is_for_building(name)
     }
     pins = {
         name: pins_package(folder / "placeholders", f"pipeline-pins-{name.rpartition('/')[2]}", held)
@@ -123,13 +124,13 @@ def lay_out(job: Job, folder: Path, packages: Packages, cores: int, hook: str, p
     return Workspace(
         job=job,
         folder=str(folder),
-        recipe_file=str(next(recipe_folder / name for name in RECIPE_FILES if name in job.recipe.files)),
+        recipe_file=str(recipe_file),
         sources={
             step.name: [remote.as_path_source(source, paths[digest(source)]) for source in step.sources]
             for step in job.rendered.steps
         },
         channels=write_channels(folder / "channels", locked, job.channels),
-        pins={name: "{} =={} {}".format(*pin.triple) for name, pin in pins.items()},
+        pins={name: pin.spec for name, pin in pins.items()},
         environments=environments,
         variables=variables,
         secrets=(*network_settings(), *(() if sys.platform == "win32" else ("BASH_ENV",))),
@@ -154,6 +155,13 @@ def build_environ(workspace: Workspace) -> dict[str, str]:
     folder = Path(workspace.folder)
     driver = cuda_version(workspace.job.cell, workspace.job.rendered)
     return engine_environ(folder, driver) | {"BASH_ENV": str(folder / "hook.sh")}
+
+
+def _resave(recipe_file: Path) -> None:
+    """The engines and bash cannot read a recipe and its scripts in every form that an editor on Windows saves."""
+    for file in (recipe_file, *filter(Path.is_file, recipe_file.parent.glob("*.sh"))):
+        with suppress(UnicodeDecodeError):  # such as an installer with an archive inside
+            file.write_bytes(file.read_bytes().decode(yamltext.encoding_of(file)).replace("\r\n", "\n").encode())
 
 
 def _source(job: Job, name: str, target: Path, progress: Progress) -> Path:

@@ -13,7 +13,7 @@ from pipeline.engines.metayaml.renders import Renders
 from pipeline.engines.protocol import Watcher, Workspace, with_phases
 from pipeline.model.cell import Cell
 from pipeline.model.job import Rendered
-from pipeline.model.lock import Pin
+from pipeline.model.lock import Pin, is_for_building
 
 
 class CondaBuild:
@@ -46,7 +46,7 @@ class CondaBuild:
         environments = {
             name: [_package(pin) for pin in _with_own_outputs(name, workspace)]
             for name in job.environments
-            if name.endswith(("/build", "/host"))
+            if is_for_building(name)
         }
         request = {
             "recipe": str(Path(workspace.recipe_file).parent),

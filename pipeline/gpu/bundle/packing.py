@@ -5,7 +5,6 @@ import os
 import re
 import sys
 import tarfile
-import tempfile
 import time
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -15,7 +14,7 @@ import msgspec
 
 from pipeline.base.errors import ConfigError, UnavailableError, unknown
 from pipeline.base.events import Progress
-from pipeline.base.files import atomic, cache_dir
+from pipeline.base.files import atomic, scratch_folder
 from pipeline.base.mapping import mapped
 from pipeline.environments import installing
 from pipeline.environments.channels import ChannelSource
@@ -55,16 +54,15 @@ def write(
     except UnavailableError:  # the project's channels need not carry Python
         runner = installing.tool(_RUNNER, progress=progress)
 
-    cache_dir("work").mkdir(parents=True, exist_ok=True)
     with (
-        tempfile.TemporaryDirectory(prefix="bundle-", dir=cache_dir("work")) as scratch,
+        scratch_folder() as scratch,
         atomic(target) as partial,
         _open(partial, target.name) as tar,
     ):
         archive = _Archive(tar, folder_name(target))
         environments = []
         for number, (pins, packages) in enumerate(shared.items()):
-            prefix = Path(str(Path(scratch).resolve() / f"{number}_placehold").ljust(_PLACEHOLDER_LENGTH, "_"))
+            prefix = Path(str(scratch.resolve() / f"{number}_placehold").ljust(_PLACEHOLDER_LENGTH, "_"))
             installing.install(pins, prefix, channels, progress)
             progress(f"packing {packages[0].filename}")
             for name in trimming.suite_files(prefix, left_out):

@@ -67,7 +67,7 @@ def describe(error: BaseException, recipe: Path, config: Any) -> Document:
             return RecipeError(f"not valid YAML after Jinja: {cause.problem}", line).failure
         frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if frame.filename == str(recipe)]
         if frames:
-            selected = metadata.select_lines(recipe.read_text("utf-8"), metadata.get_selectors(config), True)
+            selected = metadata.select_lines(recipe.read_text(), metadata.get_selectors(config), True)
             line = "".join(selected.splitlines()[(frames[-1].lineno or 1) - 1 :][:1])
             known = config.variant if isinstance(cause, jinja2.UndefinedError) else ()
             return RecipeError(getattr(cause, "message", None) or str(cause), line, known).failure
