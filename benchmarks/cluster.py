@@ -11,7 +11,7 @@ from benchmarks.harness import ROOT, Project, Table, Timing, seconds, verdict
 sys.path.insert(0, str(ROOT / "tests"))
 from cluster import Cluster
 
-from pipeline.environments.installing import package_cache
+from pipeline.environments.solving import package_cache
 
 _COMPILING = """\
 package: {name: compiling, version: "1"}

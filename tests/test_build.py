@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from projects import text_of, unpacked
+from projects import Project, text_of, unpacked
 
 TESTED = "tests: [{script: test -s $PREFIX/share/%s.txt}]\n"
 
@@ -130,12 +130,15 @@ def test_failed_tests_stay_failed_and_out_of_the_index(project):
     assert not json.loads((project.output / "linux-64/repodata.json").read_text())["packages.conda"]
 
 
-def test_edited_tests_are_the_ones_that_run(project):
+def test_a_packages_own_tests_run_whatever_has_its_name_in_the_cache(project, tmp_path):
     """rattler-build reads a package's tests from its download cache, which knows packages by file name alone."""
-    project.recipe("app", "tests: [{script: exit 0}]")
-    project.build()
     project.recipe("app", "tests: [{script: exit 1}]")
-    assert project.build(code=1)["app"]["tests"]["host"] == "failed"
+    project.build(code=1)
+    other = Project(tmp_path / "another checkout")
+    other.env["RATTLER_CACHE_DIR"] = project.env["RATTLER_CACHE_DIR"]
+    other.recipe("app", "tests: [{script: exit 0}]")
+    other.build()
+    project.run("test", code=1)
 
 
 @pytest.mark.parametrize(

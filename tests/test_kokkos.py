@@ -163,7 +163,16 @@ def solve(tmp_path_factory):
         for output in (node.entry.rendered.outputs[0] for node in shipped("kokkos-kernels"))
     ]
     solver = Solver([ChannelSource("upstream", channel.root.as_uri())])
-    return lambda *specs: {pin.name: pin.triple[2] for pin in solver.solve(specs, platform="linux-64", own=own)}
+    return lambda *specs, driver="12.9": {
+        pin.name: pin.triple[2] for pin in solver.solve(specs, platform="linux-64", cuda=driver, own=own)
+    }
+
+
+def test_a_cuda_build_needs_a_driver_as_the_release_gate_demands(solve):
+    assert solve("kokkos-kernels-openmp", driver=None)
+    assert solve("kokkos-kernels-hopper90", driver="11.8")["kokkos-hopper90"].startswith("cuda118_")
+    with pytest.raises(UnavailableError, match="__cuda"):
+        solve("kokkos-kernels-hopper90", driver=None)
 
 
 @pytest.mark.parametrize(("cuda", "backend"), [("11.8", "cuda118_"), ("12.9", "cuda129_")])

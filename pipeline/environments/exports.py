@@ -7,8 +7,8 @@ import msgspec
 from rattler.package_streaming import PackageArchive
 
 from pipeline.base.events import Progress
-from pipeline.environments.installing import download, missing, package_cache
-from pipeline.environments.solving import client, records
+from pipeline.environments.installing import download, missing
+from pipeline.environments.solving import client, package_cache, records
 from pipeline.model.channel import ChannelSource
 from pipeline.model.lock import Pin, RunExports
 

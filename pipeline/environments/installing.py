@@ -1,17 +1,18 @@
 """Downloads packages into rattler's cache, and links them into prefixes."""
 
 import asyncio
-import os
 import shlex
+import shutil
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
-import platformdirs
 import rattler
 from rattler.exceptions import InstallerError
-from rattler.package_cache import PackageCache
+from rattler.package_cache import CacheIndex, PackageCache
 from rattler.shell import ActivationVariables, Shell, activate
 
 from pipeline.base.credentials import redact
@@ -19,23 +20,26 @@ from pipeline.base.errors import NetworkError
 from pipeline.base.events import Progress, silent
 from pipeline.base.files import cache_dir, digest, made_once
 from pipeline.environments.channels import CONDA_FORGE, ChannelSource
-from pipeline.environments.solving import Solver, client, records
+from pipeline.environments.solving import Solver, client, package_cache, records
 from pipeline.model.lock import Pin
 
-
-def package_cache() -> Path:
-    """Where rattler unpacks packages, each in `<name>-<version>-<build>/`. The engine uses the same place."""
-    default = Path(platformdirs.user_cache_dir("rattler", appauthor=False, opinion=False), "cache")
-    return Path(os.environ.get("RATTLER_CACHE_DIR") or default, "pkgs")
+_listing = threading.Lock()
 
 
 def missing(pins: Iterable[Pin], channels: Sequence[ChannelSource]) -> list[Pin]:
     """Those of `pins` that have not been downloaded."""
-    index = asyncio.run(PackageCache(package_cache()).index())
     unique = list(dict.fromkeys(pins))
-    return [
-        pin for pin, record in zip(unique, records(unique, channels), strict=True) if not index.contains_record(record)
-    ]
+    wanted = dict(zip(unique, records(unique, channels), strict=True))
+    with _listing:
+        if not all(map(_listed(package_cache()).contains_record, wanted.values())):
+            _listed.cache_clear()  # they may have come since
+        return [pin for pin, record in wanted.items() if not _listed(package_cache()).contains_record(record)]
+
+
+@cache
+def _listed(folder: Path) -> CacheIndex:
+    """Listing the cache takes 15 ms for each thousand packages in it, so a process does that as seldom as it can."""
+    return asyncio.run(PackageCache(folder).index())
 
 
 def download(environment: Sequence[Pin], channels: Sequence[ChannelSource], progress: Progress = silent) -> None:
@@ -48,6 +52,15 @@ def download(environment: Sequence[Pin], channels: Sequence[ChannelSource], prog
     package_cache().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=package_cache().parent) as prefix:
         install(wanted, Path(prefix), channels, progress, link_scripts=False)
+
+
+def private_cache(pins: Iterable[Pin], folder: Path) -> Path:
+    """A value for `RATTLER_CACHE_DIR` that leads to those of `pins` that were downloaded, and holds nothing else."""
+    (packages := folder / package_cache().name).mkdir(parents=True)
+    for name in {"-".join(pin.triple) for pin in pins if not pin.channel.startswith("file:")}:
+        (packages / name).symlink_to(package_cache() / name)
+        shutil.copyfile(package_cache() / f"{name}.lock", packages / f"{name}.lock")  # it holds the package's hash
+    return folder
 
 
 def tool(specs: Sequence[str], channels: Sequence[ChannelSource] = CONDA_FORGE, progress: Progress = silent) -> Path:
@@ -76,7 +89,8 @@ def install(
     link_scripts: bool = True,
 ) -> None:
     """Make `prefix` hold exactly `pins`."""
-    reporter = _DownloadReporter(sum(pin.size for pin in missing(pins, channels)), progress)  # type: ignore[abstract]
+    remote = missing((pin for pin in pins if not pin.channel.startswith("file:")), channels)
+    reporter = _DownloadReporter(sum(pin.size for pin in remote), progress)  # type: ignore[abstract]
     try:
         asyncio.run(
             rattler.install(

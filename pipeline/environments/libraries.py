@@ -8,11 +8,11 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline.environments.installing import package_cache
 from pipeline.environments.prefixes import Record
+from pipeline.environments.solving import package_cache
 from pipeline.model.lock import Pin
 
-_LOADABLE = re.compile(r".*\.so(\.[^/]*)?|bin/python[\d.]*t?")
+_LOADABLE = re.compile(r"\.so(\.[^/]*)?$|^bin/python[\d.]*t?$")
 
 
 class _Entry(msgspec.Struct):
@@ -30,10 +30,14 @@ def link_libraries(pins: Iterable[Pin], prefix: Path) -> None:
         source, linked = package_cache() / "-".join(pin.triple), []
         listing = source / "info/paths.json"
         for entry in msgspec.json.decode(listing.read_bytes(), type=_Paths).paths if listing.exists() else ():
-            if _LOADABLE.fullmatch(entry.path) or (entry.path_type == "softlink" and (source / entry.path).is_dir()):
+            if _LOADABLE.search(entry.path) or (_may_lead_to_libraries(entry) and (source / entry.path).is_dir()):
                 with suppress(OSError):
                     (prefix / entry.path).parent.mkdir(parents=True, exist_ok=True)
                     os.link(source / entry.path, prefix / entry.path, follow_symlinks=False)
                     linked.append(entry.path)
         record = Record(pin.name, pin.triple[1], pin.subdir, pin.depends, tuple(linked))
         (prefix / "conda-meta" / f"{source.name}.json").write_bytes(msgspec.json.encode(record))
+
+
+def _may_lead_to_libraries(entry: _Entry) -> bool:
+    return entry.path_type == "softlink" and not entry.path.startswith("share/")

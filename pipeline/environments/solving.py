@@ -1,12 +1,14 @@
 """Turns specs into pins, and pins back into the records that rattler installs."""
 
 import asyncio
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import platformdirs
 import rattler
 from rattler import BuildString, GenericVirtualPackage, PackageName, PackageRecord, RepoDataRecord, Version
 from rattler.exceptions import GatewayError, InvalidMatchSpecError, SolverError
@@ -25,6 +27,12 @@ _FOREIGN_SYSTEMS = {
     "osx": {"__unix": "0", "__osx": "13.0"},
     "win": {"__win": "10"},
 }
+
+
+def package_cache() -> Path:
+    """Where rattler unpacks packages, each in `<name>-<version>-<build>/`. The engine uses the same place."""
+    default = Path(platformdirs.user_cache_dir("rattler", appauthor=False, opinion=False), "cache")
+    return Path(os.environ.get("RATTLER_CACHE_DIR") or default, "pkgs")
 
 
 def client(channels: Iterable[ChannelSource]) -> Client:
@@ -61,7 +69,7 @@ class Solver:
 
     def __init__(self, channels: Sequence[ChannelSource]) -> None:
         self.channels = channels
-        self.gateway = rattler.Gateway(client=client(channels))
+        self.gateway = rattler.Gateway(package_cache().with_name("repodata"), client=client(channels))
 
     def solve(
         self,

@@ -14,7 +14,7 @@ from msgspec import Struct
 from pipeline.base.errors import UnavailableError
 from pipeline.base.files import cache_dir
 from pipeline.base.platforms import PLATFORMS, this_platform
-from pipeline.environments.installing import package_cache
+from pipeline.environments.solving import package_cache
 from pipeline.gpu import devices
 from pipeline.model.package import Device, DeviceKind
 from pipeline.toolchains import machine

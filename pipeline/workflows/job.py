@@ -23,7 +23,7 @@ from pipeline.environments.channels import channel_secrets
 from pipeline.environments.installing import download
 from pipeline.gpu import suite
 from pipeline.model.job import Job, Output
-from pipeline.model.lock import Pin, is_for_building
+from pipeline.model.lock import is_for_building
 from pipeline.model.package import Evidence
 from pipeline.model.result import CompileStats
 from pipeline.model.task import Outcome, Task
@@ -55,15 +55,12 @@ class JobRun:
         self.packages = Packages(self.job, folder, request.task.upstream, log.progress)
         self.checker = Checker(folder, self.job.channels, cuda_version(self.job.cell, self.job.rendered), log)
         self.compiles: CompileStats | None = None
-        self._held: set[Pin] = set()
 
     def download(self, *, checks: bool = True) -> None:
         """Fetch the packages that the build needs and, with `checks`, those of the audit and the host tests."""
         for name, pins in self.job.environments.items():
-            wanted = [pin for pin in pins if pin.sha256]
-            if (checks or is_for_building(name)) and not name.endswith("/gpu") and not self._held.issuperset(wanted):
-                download(wanted, self.job.channels, self.log.progress)
-                self._held.update(wanted)
+            if (checks or is_for_building(name)) and not name.endswith("/gpu"):
+                download([pin for pin in pins if pin.sha256], self.job.channels, self.log.progress)
 
     def build(self) -> list[Evidence]:
         job, endpoint = self.job, self.request.endpoint

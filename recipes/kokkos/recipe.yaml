@@ -40,7 +40,9 @@ requirements:
       then: cuda-cudart-dev
   run:
     - if: gpu
-      then: cuda-version ${{ cuda_compiler_version }}.*
+      then:
+        - cuda-version ${{ cuda_compiler_version }}.*
+        - __cuda >=${{ (cuda_compiler_version | split("."))[0] }}
   run_exports:
     - kokkos-${{ arch }} ==${{ version }} ${{ backend }}_*
   run_constraints:

@@ -17,6 +17,8 @@ STABLE_ROOT = "/usr/local/src/conda"
 """Where debug information and `__FILE__` say that the job's files were. Conda's own flags use this place too."""
 INSIDE = "PIPELINE_INSIDE_COMPILER"
 """Set for a compiler, so that the compilers which it calls in turn run as they are."""
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"}
+"""nvcc's tools grow their heaps a page at a time, and spend a tenth of their time on the faults."""
 
 
 class Uncacheable(Exception):
@@ -58,7 +60,7 @@ class Call(NamedTuple):
         return subprocess.Popen(
             self.argv,
             executable=self.executable,
-            env=self.env | {INSIDE: "1"},
+            env=_HUGE_PAGES | self.env | {INSIDE: "1"},
             cwd=self.cwd,
             stdout=stdout,
             stderr=stderr,
