@@ -134,7 +134,7 @@ def test_a_packages_own_tests_run_whatever_has_its_name_in_the_cache(project, tm
     """rattler-build reads a package's tests from its download cache, which knows packages by file name alone."""
     project.recipe("app", "tests: [{script: exit 1}]")
     project.build(code=1)
-    other = Project(tmp_path / "another checkout")
+    other = Project(tmp_path / "another")
     other.env["RATTLER_CACHE_DIR"] = project.env["RATTLER_CACHE_DIR"]
     other.recipe("app", "tests: [{script: exit 0}]")
     other.build()
