@@ -8,6 +8,7 @@ import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median_low
 
 from benchmarks.harness import ROOT, Project, Table, Timing, seconds, verdict
 from benchmarks.peers import Peers, planned
@@ -18,6 +19,8 @@ from pipeline.engines import v1
 RECIPES = Path(__file__).parent / "recipes"
 PYTHONS = ["3.11", "3.12", "3.13"]
 MEMORY_TARGET_MB = 300
+ROUNDS = 5
+"""For the tiny recipe, whose single runs differ by more than the builders do."""
 
 # The two ways that rattler-build's manual gives. Neither covers nvcc.
 PREFIXED = 'export CC="$SCCACHE $CC" CXX="$SCCACHE ${CXX:-}"'
@@ -92,7 +95,10 @@ def shipped_matrix(name: str) -> dict[str, list[str]]:
 
 def tiny(bench: Bench) -> None:
     bench.prepare(RECIPES / "tiny", {"python": PYTHONS})
-    ours, stock, sccache = bench.cold(), bench.peers.rattler_build(bench.jobs), bench.with_sccache(PREFIXED)
+    rounds = [
+        (bench.cold(), bench.peers.rattler_build(bench.jobs), bench.with_sccache(PREFIXED)) for _ in range(ROUNDS)
+    ]
+    ours, stock, sccache = (median_low(times) if all(times) else None for times in zip(*rounds, strict=True))
     conda = None if bench.options.no_conda_build else bench.peers.conda_build(bench.jobs, RECIPES / "tiny-meta")
     bench.row("Tiny C extension, three Pythons", 1, ours, stock, sccache, conda)
 

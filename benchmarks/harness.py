@@ -39,6 +39,7 @@ def timed(argv: Sequence[str | Path], *, cwd: Path | None = None, env: Mapping[s
             while not ended.wait(0.05):
                 peak = max(peak, process.memory_info().rss)
 
+    os.sync()  # or each command would pay for what the one before it wrote
     start = time.perf_counter()
     pipe = subprocess.PIPE
     with subprocess.Popen(argv, cwd=cwd, env={**os.environ, **(env or {})}, stdout=pipe, stderr=pipe) as child:

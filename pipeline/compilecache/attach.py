@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.base.files import cache_dir, remove, write_json
+from pipeline.base.files import cache_dir, remove
 from pipeline.compilecache.server import Endpoint
 from pipeline.compilecache.shim import command
 from pipeline.compilecache.shim.job import JOURNAL, Settings
@@ -39,7 +39,8 @@ def hook(
         slots_per_compile=min(endpoint.cores, max(1, math.ceil(share))),
         compilers=_compilers(build_environments),
     )
-    write_json(folder / "settings.json", settings._asdict())
+    folder.mkdir()
+    (folder / "settings.json").write_text(json.dumps(settings._asdict()))
     if endpoint.problem:
         (folder / JOURNAL).write_text(json.dumps(["note", endpoint.problem]) + "\n")
     install = shlex.join(command(sys.executable, "install", str(folder / "settings.json")))

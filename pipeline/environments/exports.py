@@ -7,8 +7,8 @@ import msgspec
 from rattler.package_streaming import PackageArchive
 
 from pipeline.base.events import Progress
-from pipeline.environments.installing import download, missing
-from pipeline.environments.solving import client, package_cache, records
+from pipeline.environments.installing import download, is_downloaded, unpacked
+from pipeline.environments.solving import client, records
 from pipeline.model.channel import ChannelSource
 from pipeline.model.lock import Pin, RunExports
 
@@ -19,11 +19,11 @@ def run_exports(
     pin: Pin, environment: Sequence[Pin], channels: Sequence[ChannelSource], progress: Progress
 ) -> RunExports:
     """`environment` is the one that `pin` is locked in."""
-    data = _by_range_request(pin, channels) if missing([pin], channels) else None
+    data = None if is_downloaded(pin) else _by_range_request(pin, channels)
     if data is None:
         python = [other for other in environment if other.name == "python" and pin.noarch == "python"]
         download([pin, *python], channels, progress)
-        file = package_cache() / "-".join(pin.triple) / _FILE
+        file = unpacked(pin) / _FILE
         data = file.read_bytes() if file.exists() else b"{}"
     written = msgspec.json.decode(data)
     return msgspec.convert({"weak": written} if isinstance(written, list) else written, RunExports)

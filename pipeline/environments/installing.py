@@ -5,14 +5,11 @@ import shlex
 import shutil
 import sys
 import tempfile
-import threading
 from collections.abc import Iterable, Sequence
-from functools import cache
 from pathlib import Path
 
 import rattler
 from rattler.exceptions import InstallerError
-from rattler.package_cache import CacheIndex, PackageCache
 from rattler.shell import ActivationVariables, Shell, activate
 
 from pipeline.base.credentials import redact
@@ -23,28 +20,21 @@ from pipeline.environments.channels import CONDA_FORGE, ChannelSource
 from pipeline.environments.solving import Solver, client, package_cache, records
 from pipeline.model.lock import Pin
 
-_listing = threading.Lock()
+
+def unpacked(pin: Pin) -> Path:
+    """A package's folder in rattler's cache. Its SHA-256 is at the end of the `.lock` file beside it."""
+    return package_cache() / "-".join(pin.triple)
 
 
-def missing(pins: Iterable[Pin], channels: Sequence[ChannelSource]) -> list[Pin]:
-    """Those of `pins` that have not been downloaded."""
-    unique = list(dict.fromkeys(pins))
-    wanted = dict(zip(unique, records(unique, channels), strict=True))
-    with _listing:
-        if not all(map(_listed(package_cache()).contains_record, wanted.values())):
-            _listed.cache_clear()  # they may have come since
-        return [pin for pin, record in wanted.items() if not _listed(package_cache()).contains_record(record)]
-
-
-@cache
-def _listed(folder: Path) -> CacheIndex:
-    """Listing the cache takes 15 ms for each thousand packages in it, so a process does that as seldom as it can."""
-    return asyncio.run(PackageCache(folder).index())
+def is_downloaded(pin: Pin) -> bool:
+    """py-rattler would list the whole cache to answer this."""
+    lock = Path(f"{(folder := unpacked(pin))}.lock")
+    return folder.is_dir() and lock.exists() and lock.read_bytes().endswith(bytes.fromhex(pin.sha256))
 
 
 def download(environment: Sequence[Pin], channels: Sequence[ChannelSource], progress: Progress = silent) -> None:
     """Fill the package cache, so that an engine needs neither the network nor credentials."""
-    if not (wanted := missing(environment, channels)):
+    if not (wanted := [pin for pin in dict.fromkeys(environment) if not is_downloaded(pin)]):
         return
     # py-rattler fills its cache only by installing, and installs a `noarch: python` package only beside a Python.
     if any(pin.noarch == "python" for pin in wanted):
@@ -57,9 +47,9 @@ def download(environment: Sequence[Pin], channels: Sequence[ChannelSource], prog
 def private_cache(pins: Iterable[Pin], folder: Path) -> Path:
     """A value for `RATTLER_CACHE_DIR` that leads to those of `pins` that were downloaded, and holds nothing else."""
     (packages := folder / package_cache().name).mkdir(parents=True)
-    for name in {"-".join(pin.triple) for pin in pins if not pin.channel.startswith("file:")}:
-        (packages / name).symlink_to(package_cache() / name)
-        shutil.copyfile(package_cache() / f"{name}.lock", packages / f"{name}.lock")  # it holds the package's hash
+    for shared in {unpacked(pin) for pin in pins if not pin.channel.startswith("file:")}:
+        (packages / shared.name).symlink_to(shared)
+        shutil.copy(f"{shared}.lock", packages)
     return folder
 
 
@@ -89,8 +79,7 @@ def install(
     link_scripts: bool = True,
 ) -> None:
     """Make `prefix` hold exactly `pins`."""
-    remote = missing((pin for pin in pins if not pin.channel.startswith("file:")), channels)
-    reporter = _DownloadReporter(sum(pin.size for pin in remote), progress)  # type: ignore[abstract]
+    reporter = _DownloadReporter(sum(pin.size for pin in pins if not is_downloaded(pin)), progress)  # type: ignore[abstract]
     try:
         asyncio.run(
             rattler.install(

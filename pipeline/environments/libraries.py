@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
+from pipeline.environments.installing import unpacked
 from pipeline.environments.prefixes import Record
-from pipeline.environments.solving import package_cache
 from pipeline.model.lock import Pin
 
 _LOADABLE = re.compile(r"\.so(\.[^/]*)?$|^bin/python[\d.]*t?$")
@@ -27,17 +27,14 @@ class _Paths(msgspec.Struct):
 def link_libraries(pins: Iterable[Pin], prefix: Path) -> None:
     """Add downloaded packages to `prefix`. Whatever cannot be linked is left out, as all other files are."""
     for pin in pins:
-        source, linked = package_cache() / "-".join(pin.triple), []
+        source, linked = unpacked(pin), []
         listing = source / "info/paths.json"
-        for entry in msgspec.json.decode(listing.read_bytes(), type=_Paths).paths if listing.exists() else ():
-            if _LOADABLE.search(entry.path) or (_may_lead_to_libraries(entry) and (source / entry.path).is_dir()):
+        entries = msgspec.json.decode(listing.read_bytes(), type=_Paths).paths if listing.exists() else ()
+        for entry in (entry for entry in entries if not entry.path.startswith(("share/", "include/"))):
+            if _LOADABLE.search(entry.path) or (entry.path_type == "softlink" and (source / entry.path).is_dir()):
                 with suppress(OSError):
                     (prefix / entry.path).parent.mkdir(parents=True, exist_ok=True)
                     os.link(source / entry.path, prefix / entry.path, follow_symlinks=False)
                     linked.append(entry.path)
         record = Record(pin.name, pin.triple[1], pin.subdir, pin.depends, tuple(linked))
         (prefix / "conda-meta" / f"{source.name}.json").write_bytes(msgspec.json.encode(record))
-
-
-def _may_lead_to_libraries(entry: _Entry) -> bool:
-    return entry.path_type == "softlink" and not entry.path.startswith("share/")

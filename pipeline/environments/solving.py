@@ -22,6 +22,7 @@ from pipeline.base.platforms import this_platform
 from pipeline.environments.channels import ChannelSource
 from pipeline.model.lock import Pin
 
+_RATTLER_CACHE = Path(platformdirs.user_cache_dir("rattler", appauthor=False, opinion=False), "cache")
 _FOREIGN_SYSTEMS = {
     "linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"},
     "osx": {"__unix": "0", "__osx": "13.0"},
@@ -31,8 +32,7 @@ _FOREIGN_SYSTEMS = {
 
 def package_cache() -> Path:
     """Where rattler unpacks packages, each in `<name>-<version>-<build>/`. The engine uses the same place."""
-    default = Path(platformdirs.user_cache_dir("rattler", appauthor=False, opinion=False), "cache")
-    return Path(os.environ.get("RATTLER_CACHE_DIR") or default, "pkgs")
+    return Path(os.environ.get("RATTLER_CACHE_DIR") or _RATTLER_CACHE, "pkgs")
 
 
 def client(channels: Iterable[ChannelSource]) -> Client:

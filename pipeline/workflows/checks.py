@@ -12,7 +12,7 @@ from pipeline.audit.run import audit
 from pipeline.base import process
 from pipeline.base.files import cache_dir, remove
 from pipeline.engines.lockedchannels import write_channels
-from pipeline.environments.installing import download, install, private_cache
+from pipeline.environments.installing import download, install
 from pipeline.environments.libraries import link_libraries
 from pipeline.gpu import suite
 from pipeline.model.channel import ChannelSource
@@ -56,17 +56,12 @@ class Checker:
     def host_tests(self, evidence: Evidence, package: Path, pins: Sequence[Pin]) -> Evidence:
         """Run the `tests:` that travel inside the package. `pins` covers all their environments."""
         others = [pin for pin in pins if pin.filename != package.name]
-        scratch = Path(tempfile.mkdtemp(dir=self.folder))
-        channels = write_channels(scratch / "channels", others, self.channels)
-        environ = engine_environ(self.folder, self.driver)
-        # The engine takes the tests from any package of this name in its cache, which another run may have put there.
-        if sys.platform != "win32":  # where making a link takes a privilege
-            environ["RATTLER_CACHE_DIR"] = str(private_cache(others, scratch / "cache"))
+        channels = write_channels(Path(tempfile.mkdtemp(dir=self.folder)), others, self.channels)
         timeout = evidence.declaration.test_timeout
         done = process.run(
             [sys.executable, "-Pm", "pipeline.engines.rattler_worker", "test", package, *channels],
             cwd=self.folder,
-            env=environ,
+            env=engine_environ(self.folder, others, self.driver),
             timeout=timeout,
             on_line=self.log.line,
             check=False,

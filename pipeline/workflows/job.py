@@ -185,8 +185,4 @@ def main() -> None:
     except OSError as error:  # such as a full disk, which takes the log with it
         outcome = Outcome(error=str(error))
     send(OUTCOME_MARK, outcome)
-
-
-if __name__ == "__main__":
-    main()
     os._exit(0)  # rattler's threads can crash an orderly shutdown

@@ -17,6 +17,7 @@ from pipeline.model.task import Outcome, Task
 from pipeline.scheduling.resources import Resources, available
 
 EVENT_MARK, OUTCOME_MARK = "\0event ", "\0outcome "
+_START_JOB = "import gc; gc.set_threshold(100_000); from pipeline.workflows.job import main; main()"
 
 
 class LocalExecutor(ExitStack):
@@ -65,7 +66,7 @@ class LocalExecutor(ExitStack):
             cores = compiles if self.settings else max(1, compiles // min(self.capacity, self.expected_jobs))
             request = {"task": task, "endpoint": self._compile_cache(), "cores": cores}
         line = msgspec.json.encode(request) + b"\n"
-        argv = [sys.executable, "-Pm", "pipeline.workflows.job"]
+        argv = [sys.executable, "-Pc", _START_JOB]
         done = process.run(argv, on_line=on_line, check=False, lifeline=True, send=line, abandoned=abandoned)
         return outcome or Outcome(
             error="\n".join([f"the job's process died (exit code {done.returncode})", *stray[-20:]])

@@ -6,7 +6,8 @@ import re
 import shlex
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -21,6 +22,7 @@ from pipeline.config.pins import variant_key
 from pipeline.config.project import RECIPE_FILES
 from pipeline.engines.lockedchannels import pins_package, write_channels
 from pipeline.engines.protocol import Workspace
+from pipeline.environments.installing import private_cache
 from pipeline.environments.solving import local_pin
 from pipeline.model.job import Job
 from pipeline.model.lock import OWN_CHANNEL, TOOLCHAIN_CHANNEL, Pin, Toolchain, is_for_building
@@ -144,17 +146,23 @@ def network_settings() -> dict[str, str]:
     }
 
 
-def engine_environ(folder: Path, driver: str | None) -> dict[str, str]:
-    """The environment of an engine's process. `driver` is the CUDA version that it is to solve for."""
+def engine_environ(folder: Path, pins: Iterable[Pin], driver: str | None) -> dict[str, str]:
+    """The environment of an engine's process that installs `pins`. `driver` is the CUDA version to solve for."""
     path = os.pathsep.join((os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")))  # for patchelf
-    temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(folder / "tmp"))
-    return {**os.environ, **network_settings(), **temporary, "PATH": path, "CONDA_OVERRIDE_CUDA": driver or ""}
+    variables = {**network_settings(), "PATH": path, "CONDA_OVERRIDE_CUDA": driver or ""}
+    variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(folder / "tmp"))
+    # In the shared cache, engines would take turns to install. And one would take a package's tests from any
+    # package of the same name, which another run may have put there.
+    if sys.platform != "win32":  # where making a link takes a privilege
+        variables["RATTLER_CACHE_DIR"] = str(private_cache(pins, Path(tempfile.mkdtemp(dir=folder))))
+    return os.environ | variables
 
 
 def build_environ(workspace: Workspace) -> dict[str, str]:
     folder = Path(workspace.folder)
     driver = cuda_version(workspace.job.cell, workspace.job.rendered)
-    return engine_environ(folder, driver) | {"BASH_ENV": str(folder / "hook.sh")}
+    pins = (pin for held in workspace.environments.values() for pin in held)
+    return engine_environ(folder, pins, driver) | {"BASH_ENV": str(folder / "hook.sh")}
 
 
 def _resave(recipe_file: Path) -> None:

@@ -77,7 +77,7 @@ def _with_own_outputs(environment: str, workspace: Workspace) -> list[Pin]:
 def _package(pin: Pin) -> dict[str, object]:
     """`place` is where conda-build reads its run exports: an archive, or a folder of rattler's cache."""
     from pipeline.engines.metayaml.linker import local_file
-    from pipeline.environments.solving import package_cache
+    from pipeline.environments.installing import unpacked
 
-    place = local_file(pin) or package_cache() / "-".join(pin.triple)
+    place = local_file(pin) or unpacked(pin)
     return {"triple": pin.triple, "place": str(place), "pin": pin}
