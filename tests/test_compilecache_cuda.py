@@ -100,13 +100,60 @@ def test_an_edit_to_host_code_alone_is_seen(endpoint, job):
         job(str(status), FILES | {"k.cu": source}).run(endpoint, f"{COMPILE}; nvcc k.o; ./a.out", status=status)
 
 
+COUNTING = """\
+#!/bin/sh
+case " $* " in *" -E "*"/k.cu "*) echo >> "$SRC_DIR/passes";; esac
+exec "$($CXX -print-prog-name=cc1plus)" "$@"
+"""
+SHY = KERNEL.replace("#include <scale.h>", "#include <scale.h>\n#ifdef __CUDA_ARCH__\nINCLUDE\n#endif")
+TRIPLE = "#undef SCALE\n#define SCALE 3\n"
+
+
+def test_cells_with_the_same_files_preprocess_them_once(endpoint, job):
+    files = FILES | {"counting/cc1plus": COUNTING, "passes": ""}
+    cells = [job(python, files | {f"$PREFIX/include/python{python}/Python.h": python}) for python in ("3.9", "3.10")]
+    script = f"chmod +x counting/*; {COMPILE} -Xcompiler -Bcounting/ -I$PREFIX/include/python$PKG_VERSION"
+    for cell, process in [(cell, cell.start(endpoint, script)) for cell in cells]:
+        cell.finish(process)
+    work = sorted((cell.counts, len((cell.work / "passes").read_text())) for cell in cells)
+    assert work == [((0, STEPS), 3), ((STEPS, 0), 0)]
+    assert len({(cell.work / "k.o").read_bytes() for cell in cells}) == 1
+
+
+@pytest.mark.parametrize("job", ["12.9"], indirect=True)
+@pytest.mark.parametrize(
+    ("include", "added"),
+    [
+        ("#include <tuning.h>", "early/tuning.h"),
+        ('#include "tuning.h"', "tuning.h"),
+        ("#define NAME(stem) <stem##ing.h>\n#include NAME(tun)", "early/tuning.h"),
+        ("#if __has_include(<new/flag.h>)\n" + TRIPLE + "#endif", "$PREFIX/include/new/flag.h"),
+        ('#define HAS(x) __has_include(x)\n#if 1 && \\\n HAS("../up.h")\n' + TRIPLE + "#endif", "../up.h"),
+    ],
+    ids=["in an earlier folder", "beside the source", "named by a macro", "only asked about", "above the source"],
+)
+def test_a_header_that_appears_is_seen(endpoint, job, device_code, include, added):
+    files = FILES | {"k.cu": SHY.replace("INCLUDE", include), "$PREFIX/include/tuning.h": ""}
+    script = COMPILE.replace("nvcc", "nvcc -Iearly")
+    before = job("before", files).run(endpoint, script)
+    assert device_code(job("after", files | {added: TRIPLE}).run(endpoint, script)) != device_code(before)
+
+
+def test_the_time_of_a_compile_is_its_own(endpoint, job):
+    for year, seconds in ((1970, 0), (1971, 32_000_000)):
+        cell = job(str(year), FILES | {"k.cu": "const char* built() { return __DATE__; }"})
+        cell.run(endpoint, f"SOURCE_DATE_EPOCH={seconds} {COMPILE}")
+        assert f" {year}\0".encode() in (cell.work / "k.o").read_bytes()
+
+
 def test_the_header_that_prevents_sharing_is_named(endpoint, job):
     files = FILES | {"k.cu": "#include <Python.h>\n" + KERNEL, "$PREFIX/include/Python.h": "int version();\n"}
     assert "Python.h" in job("a", files).run(endpoint, COMPILE).stats.notes[0]
     files = FILES | {"$PREFIX/include/scale.h": "#define SCALE 2\nconst char* home = HOME;\n"}
     cell = job("b", files).run(endpoint, COMPILE + ' -DHOME=\\"$PREFIX\\"')
     assert "scale.h holds a path of this job" in cell.stats.notes[0]
-    assert bytes(cell.host) in (cell.work / "k.o").read_bytes()
+    for each in (cell, job("c", files).run(endpoint, COMPILE + ' -DHOME=\\"$PREFIX\\"')):
+        assert bytes(each.host) in (each.work / "k.o").read_bytes()
 
 
 def test_an_error_is_reported_once_with_its_real_path(endpoint, job):

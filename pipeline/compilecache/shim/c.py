@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline.compilecache.shim import results
 from pipeline.compilecache.shim.job import STABLE_ROOT, Call, Job, NotACompile, Uncacheable, file_digest, key, show
@@ -44,12 +45,20 @@ _COMPILER_VARIABLES = ("GCC_EXEC_PREFIX", "COMPILER_PATH", "CCC_OVERRIDE_OPTIONS
 _CONDA_PREFIX_MAP = re.compile(rf"-fdebug-prefix-map=.*={STABLE_ROOT}(-prefix|/[^/]+)")
 
 
+class Compiled(NamedTuple):
+    status: int
+    messages: bytes
+    key: str
+    files: list[str]
+    """Those that the preprocessor read."""
+
+
 def compile_cached(job: Job, call: Call, scratch: Path) -> int:
     arguments = list(_expanded(call.argv[1:], call.cwd))
     require_compile(arguments, call.cwd)
-    status, messages = compile_object(job, call.with_arguments(arguments))
-    show(messages)
-    return status
+    compiled = compile_object(job, call.with_arguments(arguments))
+    show(compiled.messages)
+    return compiled.status
 
 
 def require_compile(arguments: list[str], cwd: Path) -> None:
@@ -58,7 +67,7 @@ def require_compile(arguments: list[str], cwd: Path) -> None:
         raise NotACompile
 
 
-def compile_object(job: Job, call: Call) -> tuple[int, bytes]:
+def compile_object(job: Job, call: Call) -> Compiled:
     options = [option for option in _options(call.argv[1:]) if not _CONDA_PREFIX_MAP.fullmatch(option[0])]
     flags = {option[0] for option in options}
     if refused := next((option for option in options if _UNCACHEABLE.fullmatch("".join(option))), None):
@@ -80,23 +89,34 @@ def compile_object(job: Job, call: Call) -> tuple[int, bytes]:
             options.append(["-MQ", output])
 
     arguments = [*job.prefix_maps(), *(part for option in options for part in option)]
+    digest, files = _preprocess(job, call.with_arguments([*arguments, "-E"]))
     step = key(
-        job.settings.compilers["c"],
-        Path(call.argv[0]).name,
-        [call.env.get(name) for name in _COMPILER_VARIABLES],
+        *_compiler(job, call),
         [_described(job, option, call.cwd) for option in options if not option[0].startswith(_IGNORED)],
         job.stable(str(call.cwd)) if any(flag.startswith("-g") for flag in flags) else "",
-        _source_digest(job, call.with_arguments([*arguments, "-E"])),
+        digest,
     )
-    return results.once(job, step, [call.cwd / output], call.with_arguments([*arguments, "-c", "-o", output]).capture)
+    compiler = call.with_arguments([*arguments, "-c", "-o", output])
+    return Compiled(*results.once(job, step, [call.cwd / output], compiler.capture), step, files)
 
 
-def _source_digest(job: Job, preprocessor: Call) -> str:
-    """This also writes the dependency file, with the job's real paths."""
+def identity(job: Job, call: Call) -> object:
+    """The compiler and all its options, as they would read in any job."""
+    options = (option for option in _options(call.argv[1:]) if not _CONDA_PREFIX_MAP.fullmatch(option[0]))
+    return *_compiler(job, call), [_described(job, option, call.cwd) for option in options]
+
+
+def _compiler(job: Job, call: Call) -> tuple[object, ...]:
+    return job.settings.compilers["c"], Path(call.argv[0]).name, [call.env.get(name) for name in _COMPILER_VARIABLES]
+
+
+def _preprocess(job: Job, preprocessor: Call) -> tuple[str, list[str]]:
+    """The source's digest and its files. This also writes the dependency file, with the job's real paths."""
     with job.slots(1):
         if (done := preprocessor.capture()).returncode:
             raise Uncacheable("the preprocessor failed on its own")
-        return hashlib.sha256(stabilise(job, done.stdout).text).hexdigest()
+        source = stabilise(job, done.stdout)
+        return hashlib.sha256(source.text).hexdigest(), source.files
 
 
 def _described(job: Job, option: list[str], cwd: Path) -> list[str]:

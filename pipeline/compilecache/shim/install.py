@@ -56,7 +56,9 @@ def install(settings_file: Path) -> str:
         work: f"{STABLE_ROOT}/work",
         build: f"{STABLE_ROOT}/build",
         host: f"{STABLE_ROOT}-prefix",
-    } | dict.fromkeys(host.glob("lib/python*/site-packages"), f"{STABLE_ROOT}-prefix/site-packages")
+    }
+    places |= dict.fromkeys(host.glob("lib/python*/site-packages"), f"{STABLE_ROOT}-prefix/site-packages")
+    places |= dict.fromkeys(host.glob("include/python3*"), f"{STABLE_ROOT}-prefix/python-include")
     spellings = {str(spelling): name for place, name in places.items() for spelling in (place, place.resolve())}
     settings = job.settings._replace(
         compilers=compilers,

@@ -87,6 +87,8 @@ class Job:
         self.folder = state.parent
         self.run = Path(self.settings.run)
         self.places = dict(self.settings.places)
+        self.journal: list[list[str]] = []
+        """What this process has recorded."""
         self.spellings = {os.fsencode(path) for path in (self.settings.job, os.path.realpath(self.settings.job))}
         # pip and `build` copy a project to a temporary folder with a random name.
         temporary = Path(os.environ.get("TMPDIR", "/tmp"))
@@ -102,6 +104,24 @@ class Job:
             text = text.replace(place, name)
         return text
 
+    def real(self, path: str) -> str:
+        """The path in this job that a stable one stands for."""
+        if path.startswith(STABLE_ROOT):
+            for place, name in reversed(self.places.items()):
+                if f"{path}/".startswith(f"{name}/"):
+                    return place + path.removeprefix(name)
+        return path
+
+    @property
+    def is_reversible(self) -> bool:
+        """Whether `real` undoes `stable`: no two folders have one name."""
+        folders = {(name, os.path.realpath(place)) for place, name in self.places.items()}
+        return len(folders) == len(dict(folders))
+
+    @property
+    def outermost_places(self) -> list[str]:
+        return [place for place in self.places if not any(place.startswith(f"{other}/") for other in self.places)]
+
     def prefix_maps(self) -> list[str]:
         """The options with which gcc and clang record stable names. A recipe's own come later, and so still win."""
         kind = "file" if self.settings.maps_macros else "debug"
@@ -111,6 +131,7 @@ class Job:
         return any(spelling in content for spelling in self.spellings)
 
     def record(self, kind: str, text: str = "") -> None:
+        self.journal.append([kind, text])
         with (self.folder / JOURNAL).open("a") as journal:
             journal.write(json.dumps([kind, text]) + "\n")
 

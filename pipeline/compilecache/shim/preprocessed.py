@@ -9,6 +9,7 @@ from pipeline.compilecache.shim.job import Job, Uncacheable
 
 _LINE_MARKER = re.compile(rb'(\n# \d+ ")([^"\n]*)')
 _ASSEMBLER_INCLUDE = re.compile(rb'\.inc(?:bin\b|lude[ \t]*\\?")')
+_SEARCHED = re.compile(rb'(?m)^ignoring \w+ directory "(.*)"$|^ (\S.*)$')
 
 
 class Preprocessed(NamedTuple):
@@ -21,14 +22,18 @@ class Preprocessed(NamedTuple):
 def stabilise(job: Job, text: bytes) -> Preprocessed:
     if _ASSEMBLER_INCLUDE.search(text):
         raise Uncacheable("the assembler reads a further file (.incbin or .include)")
-    names: dict[bytes, bytes] = {}
+    parts = _LINE_MARKER.split(b"\n" + text)
+    names = {name: os.fsencode(job.stable(os.fsdecode(name))) for name in dict.fromkeys(parts[2::3])}
+    parts[2::3] = map(names.__getitem__, parts[2::3])
+    return Preprocessed(b"".join(parts)[1:], [os.fsdecode(name) for name in names])
 
-    def rename(marker: re.Match[bytes]) -> bytes:
-        if (name := marker[2]) not in names:
-            names[name] = os.fsencode(job.stable(os.fsdecode(name)))
-        return marker[1] + names[name]
 
-    return Preprocessed(_LINE_MARKER.sub(rename, b"\n" + text)[1:], [os.fsdecode(name) for name in names])
+def search_folders(messages: bytes) -> tuple[list[str], bytes]:
+    """Takes what a preprocessor printed under `-v`. Returns where it looks for headers, and its other messages."""
+    listing, end, rest = messages.partition(b"End of search list.\n")
+    if not end:
+        return [], messages
+    return [os.fsdecode(b"".join(groups)) for groups in _SEARCHED.findall(listing)], rest
 
 
 def obstacle(job: Job, source: Preprocessed) -> str:
