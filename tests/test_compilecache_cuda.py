@@ -11,6 +11,8 @@ from compile_jobs import BuildJob, endpoint, private_cache
 
 from pipeline.base.platforms import this_platform
 from pipeline.environments import installing
+from pipeline.environments.channels import CONDA_FORGE
+from pipeline.environments.solving import Solver
 from pipeline.toolchains import cuda
 
 pytestmark = pytest.mark.cuda
@@ -68,6 +70,17 @@ def device_code(toolbox):
     return extract
 
 
+@pytest.fixture(scope="module")
+def torch_headers():
+    """Of two real releases, without their dependencies."""
+    solver, found = Solver(CONDA_FORGE), {}
+    for version in ("2.9", "2.10"):
+        (pin,) = (pin for pin in solver.solve([f"libtorch {version}.* cpu*"]) if pin.name == "libtorch")
+        installing.download([pin], CONDA_FORGE)
+        found[version] = installing.unpacked(pin) / "include"
+    return found
+
+
 def test_cached_and_uncached_builds_hold_the_same_device_code(endpoint, job, device_code):
     before = job("before", FILES).run(endpoint, COMPILE)
     again = job("again", FILES).run(endpoint, COMPILE)
@@ -84,6 +97,19 @@ def test_cached_and_uncached_builds_hold_the_same_device_code(endpoint, job, dev
         plain = job(f"{name}-plain", FILES | change, other_compiler).run(None, f"{COMPILE} {flags}")
         assert device_code(cached) == device_code(plain) != device_code(before), name
         assert not cached.stats.notes
+
+
+@pytest.mark.parametrize("job", ["12.9"], indirect=True)
+def test_another_torch_under_the_same_path_gives_its_own_device_code(endpoint, job, device_code, torch_headers):
+    source = "#include <torch/version.h>\n#include <c10/util/Half.h>\n"
+    source += "__global__ void fill(c10::Half* x) { *x += TORCH_VERSION_MINOR; }"
+    codes = []
+    for version, headers in torch_headers.items():
+        cached, plain = (job(f"{version}-{kind}", {"k.cu": source}) for kind in ("cached", "plain"))
+        script = f"ln -s {headers} $PREFIX/torch; {COMPILE} -I$PREFIX/torch -I$PREFIX/torch/torch/csrc/api/include"
+        codes.append(device_code(cached.run(endpoint, script)))
+        assert codes[-1] == device_code(plain.run(None, script))
+    assert codes[0] != codes[1]
 
 
 def test_one_more_architecture_compiles_only_that_one(endpoint, job, device_code):
