@@ -1,7 +1,9 @@
 """`pipeline.lock`, keys that travel, unavailable cells, and credentials."""
 
 import json
+import re
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -128,3 +130,21 @@ def test_a_lock_that_cannot_be_read_is_left_alone(app, text, message):
     app.write("pipeline.lock", text)
     assert message in app.run("build", code=2).stderr
     assert (app.root / "pipeline.lock").read_text() == text
+
+
+def test_jobs_download_side_by_side_and_each_package_once(project):
+    project.channel.add("common", "1.0")
+    for name in ("one", "two"):
+        project.channel.add(f"big-{name}", "1.0", depends=["common"])
+        project.recipe(name, f"requirements: {{host: [big-{name}]}}")
+    both, fetched = threading.Barrier(2, timeout=20), []
+
+    def on_request(path):
+        fetched.extend(re.findall(r"/([\w-]+)-1.0-", path))
+        if "big-" in path:
+            both.wait()
+
+    with serving(project.channel.root, on_request=on_request) as url:
+        project.edit("pyproject.toml", "../upstream", url)
+        assert set(project.statuses().values()) == {"built"}
+    assert sorted(fetched) == ["big-one", "big-two", "common"]

@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
-def serving(folder, password=None, cut_short=False):
+def serving(folder, password=None, cut_short=False, on_request=lambda path: None):
     """Yields its URL. The password is taken by basic authentication, or as `/t/PASSWORD/`."""
 
     class Handler(SimpleHTTPRequestHandler):
@@ -17,6 +17,7 @@ def serving(folder, password=None, cut_short=False):
             if password and self.headers["Authorization"] != basic and not self.path.startswith(f"/t/{password}/"):
                 return self.send_error(401)
             self.path = self.path.removeprefix(f"/t/{password}")
+            on_request(self.path)
             return super().send_head()
 
         def copyfile(self, source, target):

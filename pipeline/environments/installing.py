@@ -6,19 +6,23 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import rattler
+from filelock import FileLock, Timeout
 from rattler.exceptions import InstallerError
 from rattler.shell import ActivationVariables, Shell, activate
 
 from pipeline.base.credentials import redact
 from pipeline.base.errors import NetworkError
 from pipeline.base.events import Progress, silent
-from pipeline.base.files import cache_dir, digest, made_once
+from pipeline.base.files import cache_dir, digest, made_once, remove
 from pipeline.environments.channels import CONDA_FORGE, ChannelSource
 from pipeline.environments.solving import Solver, client, package_cache, records
 from pipeline.model.lock import Pin
+
+_MOST_CLAIMS = 64  # each is an open file
 
 
 def unpacked(pin: Pin) -> Path:
@@ -34,14 +38,44 @@ def is_downloaded(pin: Pin) -> bool:
 
 def download(environment: Sequence[Pin], channels: Sequence[ChannelSource], progress: Progress = silent) -> None:
     """Fill the package cache, so that an engine needs neither the network nor credentials."""
-    if not (wanted := [pin for pin in dict.fromkeys(environment) if not is_downloaded(pin)]):
-        return
-    # py-rattler fills its cache only by installing, and installs a `noarch: python` package only beside a Python.
-    if any(pin.noarch == "python" for pin in wanted):
+    _download_apart(environment, channels, progress)
+    if wanted := [pin for pin in dict.fromkeys(environment) if not is_downloaded(pin)]:
+        # py-rattler fills its cache only by installing, and installs a `noarch: python` package only beside a Python.
         wanted += [pin for pin in environment if pin.name == "python" and pin not in wanted]
-    package_cache().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=package_cache().parent) as prefix:
-        install(wanted, Path(prefix), channels, progress, link_scripts=False)
+        with tempfile.TemporaryDirectory(dir=package_cache().parent) as prefix:
+            install(wanted, Path(prefix), channels, progress, link_scripts=False)
+
+
+def _download_apart(pins: Sequence[Pin], channels: Sequence[ChannelSource], progress: Progress) -> None:
+    """rattler locks its whole cache while it downloads. So each job fills one of its own, and moves the packages over.
+
+    A job takes those that no other has claimed, and then waits for the rest.
+    """
+    absent = {
+        pin for pin in pins if not (pin.channel.startswith("file:") or pin.noarch == "python" or is_downloaded(pin))
+    }
+    if not absent:
+        return
+    (claims := package_cache().with_name("pipeline-downloads")).mkdir(parents=True, exist_ok=True)
+    package_cache().mkdir(exist_ok=True)
+    largest = sorted(absent, key=lambda pin: -pin.size)[:_MOST_CLAIMS]
+    locks = {pin: FileLock(claims / f"{unpacked(pin).name}.lock") for pin in largest}
+    with ExitStack() as held:
+        own = []
+        for pin, lock in locks.items():
+            with suppress(Timeout):
+                held.enter_context(lock.acquire(timeout=0))
+                own += [] if unpacked(pin).exists() else [pin]
+        if own:
+            remove(folder := claims / unpacked(own[0]).name)  # as a killed run may have left it
+            held.callback(remove, folder)
+            install(own, folder / "prefix", channels, progress, link_scripts=False, cache=folder / "pkgs")
+            for name in (unpacked(pin).name + suffix for pin in own for suffix in (".lock", "")):
+                with suppress(OSError):  # another program has fetched it meanwhile
+                    (folder / "pkgs" / name).rename(package_cache() / name)
+    for lock in locks.values():
+        with lock:
+            pass
 
 
 def private_cache(pins: Iterable[Pin], folder: Path) -> Path:
@@ -77,15 +111,18 @@ def install(
     progress: Progress = silent,
     *,
     link_scripts: bool = True,
+    cache: Path | None = None,
 ) -> None:
     """Make `prefix` hold exactly `pins`."""
+    if not cache:
+        _download_apart(pins, channels, progress)
     reporter = _DownloadReporter(sum(pin.size for pin in pins if not is_downloaded(pin)), progress)  # type: ignore[abstract]
     try:
         asyncio.run(
             rattler.install(
                 records(pins, channels),
                 prefix,
-                cache_dir=package_cache(),
+                cache_dir=cache or package_cache(),
                 client=client(channels),
                 execute_link_scripts=link_scripts,
                 show_progress=False,
