@@ -136,6 +136,25 @@ def test_rpaths(cc, check, rpath, fails):
     assert failures(report) == [("rpath-build-path", "lib/libf.so")] * fails
 
 
+GONE = "/job/bld/rattler-build_h3/build_env/sysroot/usr/lib"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "fails"),
+    [
+        ("aTargets.cmake", f'  INTERFACE_LINK_LIBRARIES "dl;{GONE}/libm.so"', True),
+        ("aTargets.cmake", f'  INTERFACE_LINK_LIBRARIES "\\$<LINK_ONLY:{GONE}/libm.so>"', True),
+        ("aTargets.cmake", f'  INTERFACE_INCLUDE_DIRECTORIES "{GONE}"', True),
+        ("aTargets.cmake", '  INTERFACE_LINK_LIBRARIES "m;${_IMPORT_PREFIX}/lib/libz.so;/usr/lib/libGL.so"', False),
+        ("aConfig.cmake", f'set(a_CXX_COMPILER "{GONE}/c++")', False),
+        ("a.pc", f"Libs: -la {GONE}/libm.so", True),
+        ("a.pc", f"Libs: -L{GONE} -la", False),
+    ],
+)
+def test_what_other_builds_are_told_to_use_must_outlast_the_build(check, name, text, fails):
+    assert failures(check({f"lib/{name}": f"# first\n{text}\n"})) == [("exported-build-path", f"lib/{name}")] * fails
+
+
 def test_a_truncated_library_is_reported(cc, check):
     assert failures(check({"lib/libf.so": cc("libf.so", F)[:3000]})) == [("binary-unreadable", "lib/libf.so")]
 

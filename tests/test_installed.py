@@ -1,9 +1,11 @@
 """The pipeline as users get it: installed outside the checkout."""
 
+import json
 import subprocess
 import sys
 import sysconfig
 
+import pytest
 from projects import REPOSITORY
 
 
@@ -34,3 +36,22 @@ def test_init_takes_one_family_and_overwrites_nothing(project):
 
     assert "nothing was written" in project.run("init", code=2).stderr
     assert not (project.root / "recipes/torch-extension").exists()
+
+
+def test_each_small_template_gives_one_cell_or_none(project):
+    for template, recipes in {"torch-pypi": ["torchsort"], "cmake": ["libh3"], "crate": ["hexyl"]}.items():
+        project.run("init", f"../{template}", "--template", template)
+        cells = json.loads(project.run("-C", f"../{template}", "matrix", "--json").stdout)["cells"]
+        assert [cell["recipe"] for cell in cells] == recipes
+    project.run("init", "../empty", "--template", "empty")
+    assert "holds no recipe" in project.run("-C", "../empty", "matrix", code=2).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("template", ["torch-pypi", "cmake", "crate"])
+def test_a_small_template_builds_and_is_staged(project, template):
+    (project.use_conda_forge().root / "conda_build_config.yaml").unlink()
+    project.run("init", "--template", template)
+    (job,) = project.build().values()
+    assert job["tests"]["host"] == "passed"
+    assert "published" in project.run("publish", "../channel", "--label", "staging").stdout

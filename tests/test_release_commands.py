@@ -34,7 +34,9 @@ def test_build_publish_change_bump_and_reuse(project, tmp_path):
     project.edit("recipes/lib/build.sh", "hello", "goodbye")
     assert "build.sh changed" in project.run("publish", channel, "--recipe", "app", code=3).stderr
     project.build("--recipe", "lib")
-    assert f"pipeline bump {channel}" in project.run("publish", channel, "--recipe", "lib", code=3).stderr
+    assert (
+        f"`pipeline bump {channel} --recipe lib`" in project.run("publish", channel, "--recipe", "lib", code=3).stderr
+    )
     assert len(project.run("bump", channel).stdout.splitlines()) == 2
     assert "number: 5" in (project.root / "recipes/app/recipe.yaml").read_text()
     project.build("--recipe", "app")

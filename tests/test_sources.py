@@ -47,6 +47,15 @@ def test_a_url_is_verified_patched_and_cached(project, site):
     assert text_of(project.build()["app"], "app") == "again"
 
 
+def test_a_source_without_a_hash_is_refused_with_the_hash_to_add(project, site):
+    folder, sha256 = site
+    with serving(folder) as url:
+        project.env["PIP_INDEX_URL"] = f"{url}/simple"
+        for source in (f"{url}/demo-1.0.tar.gz", "pkg:pypi/demo@1.0"):
+            project.recipe("app", f"source: {{url: '{source}'}}")
+            assert f"add `sha256: {sha256}`" in project.run("lock", code=2).stderr
+
+
 def test_an_archive_whose_address_has_no_suffix_is_unpacked(project, site):
     folder, sha256 = site
     (folder / "demo-1.0.tar.gz").rename(folder / "v1.0")

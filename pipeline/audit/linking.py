@@ -131,6 +131,6 @@ def _rpaths(binary: Binary, installed: Installed, build_paths: Sequence[str]) ->
             built_here = any(folder.is_relative_to(path) for path in build_paths)
             wrong = built_here or not any(folder.is_relative_to(path) for path in policy.SYSTEM_FOLDERS)
         else:
-            wrong = any(part.startswith(policy.BUILD_FOLDERS) for part in Path(entry).parts)
+            wrong = policy.is_build_folder(Path(entry))
         if wrong:
             yield "rpath-build-path", f"its rpath holds {entry}; use a path under $PREFIX, or relative to $ORIGIN"

@@ -1,5 +1,6 @@
 """What the audit looks for, and what it takes for granted."""
 
+from pathlib import PurePath
 from typing import NamedTuple
 
 RULES = {
@@ -13,6 +14,7 @@ RULES = {
     "symbol-missing": "A needed symbol or symbol version does not come from the run dependencies",
     "glibc-too-new": "A binary needs a newer glibc than the package declares",
     "rpath-build-path": "An rpath names a folder of the build machine",
+    "exported-build-path": "A CMake or pkg-config file needs a path of the build environment",
     "credential": "A file holds a token or a password",
     "waiver-invalid": "A waiver names no rule, or gives no reason",
 }
@@ -61,7 +63,11 @@ DRIVER_LIBRARIES = {
 # Absolute rpaths that mean the same on every machine.
 SYSTEM_FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/opt/rocm", "/run/opengl-driver")
 # How the builders' own folders begin.
-BUILD_FOLDERS = ("build_env", "_build_env", "host_env", "_h_env", "rattler-build_", "conda-bld")
+_BUILD_FOLDERS = ("build_env", "_build_env", "host_env", "_h_env", "rattler-build_", "conda-bld")
+
+
+def is_build_folder(path: PurePath) -> bool:
+    return any(part.startswith(_BUILD_FOLDERS) for part in path.parts)
 
 
 class Host(NamedTuple):

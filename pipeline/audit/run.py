@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from pipeline import archives
-from pipeline.audit import devicecode, elf, gpucode, linking, metadata, policy
+from pipeline.audit import devicecode, elf, exported, gpucode, linking, metadata, policy
 from pipeline.audit.devicecode import Code
 from pipeline.audit.installed import Installed
 from pipeline.base.credentials import redact
@@ -49,6 +49,7 @@ def audit(
         *metadata.check_not_empty(installed.record, info),
         *(gpucode.check(declaration.gpu, code) if declaration.gpu and installed.record.files else ()),
         *(linking.check(installed, build_paths) if has_elf else ()),
+        *exported.check(installed),
         *(Finding("credential", _CREDENTIAL, name) for name in leaks),
     ]
     all_code = set().union(*code.values())

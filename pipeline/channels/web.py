@@ -85,7 +85,8 @@ class Web:
         except msgspec.DecodeError:
             detail = response.reason
         if response.status_code in (401, 403):
-            detail += f"; put a token in ${TOKEN_VARIABLE}, or in the address as /t/TOKEN"
+            token = "token that may write" if response.status_code == 403 else "token"
+            detail += f"; put a {token} in ${TOKEN_VARIABLE}, or in the address as /t/TOKEN"
         elif name.startswith("api/") and response.status_code in (404, 405, 501):
             detail += (
                 "; this is not a `pipeline serve`. A hosted channel's address starts with its kind: quetz+https://"

@@ -102,8 +102,8 @@ def build(
     repeat = [f"--source={name}={path}" for name, path in sources.items()] + [f"--engine={engine}"] * bool(engine)
     show_run(invocation, run, as_json, repeat)
     channels = dict.fromkeys(public_url(channel.location) for job in plan.jobs for channel in job.channels)
-    if not as_json and (line := console.install_line(run, project.output, list(channels))):
-        click.echo(f"\nTo install:\n{line}")
+    if not as_json and (lines := console.install_lines(run, project.output, list(channels))):
+        click.echo(f"\nTo install:\n{lines}")
     return 0 if workflow.succeeded(run) else 1
 
 

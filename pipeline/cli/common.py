@@ -1,6 +1,8 @@
 """Options and state that several commands share."""
 
 import functools
+import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 import click
 import msgspec
 
+from pipeline.base.errors import RefusedError
 from pipeline.base.platforms import PLATFORMS
 from pipeline.config.project import Project, find_project, project_root
 from pipeline.environments.channels import CONDA_FORGE, ChannelSource, channel_sources
@@ -66,11 +69,22 @@ def selection_options(*, allow_all: bool) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def with_selection(*args: Any, **options: Any) -> Any:
             selection = Selection(**{name: options.pop(name) for name in Selection.__struct_fields__})
-            return command(*args, selection=selection, **options)
+            try:
+                return command(*args, selection=selection, **options)
+            except RefusedError as refusal:
+                raise RefusedError(selecting(str(refusal), selection)) from None
 
         return with_selection
 
     return decorate
+
+
+def selecting(text: str, selection: Selection) -> str:
+    """Give the commands that `text` suggests the same selection, or they would take up the whole project."""
+    given = {"variant": selection.variants, "recipe": selection.recipes, "id": selection.ids}
+    given["only"] = tuple(map("=".join, selection.only))
+    options = "".join(f" --{name} {shlex.quote(value)}" for name, values in given.items() for value in values)
+    return re.sub(r"`pipeline (?:build|test|bump|publish)\b[^`]*", lambda command: command[0] + options, text)
 
 
 def pairs(_: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> tuple[tuple[str, str], ...]:

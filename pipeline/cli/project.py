@@ -10,21 +10,24 @@ from pipeline.model.cell import Cell, Selection
 from pipeline.planning.catalog import Catalog
 from pipeline.planning.selection import removed, select
 from pipeline.reports.console import table
+from pipeline.workflows.init import TEMPLATES
+from pipeline.workflows.init import init as start_project
 
 
 @click.command(epilog="Example: pipeline init my-packages --template torch")
 @click.argument("folder", metavar="[DIR]", type=click.Path(file_okay=False, path_type=Path), default=".")
 @click.option(
-    "--template", type=click.Choice(["torch", "rust", "kokkos", "conda-build"]), help="Take one family of recipes only."
+    "--template", type=click.Choice(list(TEMPLATES)), help="Take one family of recipes, one small example, or none."
 )
 @click.pass_obj
 def init(invocation: Invocation, folder: Path, template: str | None) -> None:
     """Start a project from the shipped recipes and variants."""
-    from pipeline.workflows.init import init as start_project
-
     for name in start_project(invocation.directory / folder, template):
         click.echo(folder / name)
-    click.echo("\nNext, in that folder: pipeline matrix", err=True)
+    click.echo(
+        "\nNext, in that folder: delete what you do not need, and run `pipeline matrix`",
+        err=True,
+    )
 
 
 @click.command(epilog="Example: pipeline matrix --variant cuda116 --platform all")

@@ -11,7 +11,7 @@ import msgspec
 from pipeline.base.credentials import public_url, redact
 from pipeline.base.errors import ConfigError
 from pipeline.channels import layout
-from pipeline.cli.common import Invocation, json_option, selection_options
+from pipeline.cli.common import Invocation, json_option, selecting, selection_options
 from pipeline.model.cell import Selection
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ def bump(invocation: Invocation, address: str, selection: Selection, dry_run: bo
         action = "would raise the build number" if dry_run else f"raised the build number by {each.steps}"
         click.echo(f"{each.file}: {action}; taken: {', '.join(each.collided)}")
     if not dry_run:
-        _say("next: run `pipeline build`" if bumped else "no name collides: nothing to bump")
+        _say(selecting("next: run `pipeline build`", selection) if bumped else "no name collides: nothing to bump")
 
 
 @click.command(epilog="Example: pipeline which ./channel kokkos-kernels")

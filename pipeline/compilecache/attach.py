@@ -6,10 +6,12 @@ import re
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from pipeline.base.files import cache_dir, remove
+from pipeline.base.tailing import following
 from pipeline.compilecache.server import Endpoint
 from pipeline.compilecache.shim import command
 from pipeline.compilecache.shim.job import JOURNAL, Settings
@@ -18,6 +20,7 @@ from pipeline.model.lock import Pin
 from pipeline.model.result import CompileStats
 
 _FOLDER = "compile-cache"
+_STEPS = {"hit", "miss", "uncached", "linked"}
 _C_PACKAGES = re.compile(r"(gcc|gxx|binutils|clang|clangxx)(_impl)?(_linux-\w+|-\d+)?")
 _RUST_PACKAGES = re.compile(r"rust(-std-.*)?")
 
@@ -48,7 +51,7 @@ def hook(
     return f'if [ -n "${{BUILD_PREFIX:-}}" ]; then eval "$(SRC_DIR="${{SRC_DIR:-$PWD}}" {install})"; fi\n'
 
 
-def stats(job_dir: Path) -> CompileStats:
+def stats(job_dir: Path, *, finished: bool = True) -> CompileStats:
     """This job's hits and misses. A C file or a crate counts one; a CUDA file two, and two for each architecture."""
     journal = job_dir / _FOLDER / JOURNAL
     entries = [json.loads(line) for line in journal.read_text().splitlines()] if journal.exists() else []
@@ -56,9 +59,14 @@ def stats(job_dir: Path) -> CompileStats:
     notes = list(dict.fromkeys(text for kind, text in entries if kind == "note"))
     for reason, count in Counter(text for kind, text in entries if kind == "uncached").items():
         notes.append(f"{count} compile{'s' * (count > 1)} did not reach the cache: {reason}")
-    if counts["attached"] and not counts.keys() & {"hit", "miss", "uncached", "linked"}:
+    if finished and counts["attached"] and not counts.keys() & _STEPS:
         notes.append("no compile reached the cache: it serves only the compilers among the build requirements")
     return CompileStats(counts["hit"], counts["miss"], tuple(notes))
+
+
+def counting(job_dir: Path, on_step: Callable[[], None]) -> AbstractContextManager[None]:
+    """Report each step as it ends, which shows progress also where the build prints none, as under pip."""
+    return following(job_dir / _FOLDER, JOURNAL, lambda line: on_step() if json.loads(line)[0] in _STEPS else None)
 
 
 def _compilers(environments: Sequence[Sequence[Pin]]) -> dict[str, dict[str, str]]:

@@ -5,6 +5,7 @@ Every job starts two of these, so this module imports nothing of the pipeline's.
 
 import json
 import os
+import re
 import shutil
 import sys
 import warnings
@@ -18,6 +19,8 @@ Variant = dict[str, list[str | bool]]
 
 _PHASES = {"Running build script": "build", "Packaging new files": "package"}
 _CHATTY_SPANS = ("index_subdir", "get_or_create_subdir")
+_NOISE = re.compile(r"PyRattlerBuildError: |\s*Script execution failed\..*", re.DOTALL)
+"""The engine's advice on a failed script names folders that are gone by the time that anyone reads it."""
 _PACKAGE_FORMAT = "conda:9"  # packs several times as fast as the default level
 
 
@@ -44,8 +47,7 @@ class _Log:
         if self.phase_mark and (phase := _PHASES.get(event.span, self.phase)) != self.phase:
             self.phase = phase
             _say(self.phase_mark + phase)
-        # The engine's advice on a failed script names folders that are gone by the time that anyone reads it.
-        if event.span not in _CHATTY_SPANS and not event.message.lstrip().startswith("Script execution failed."):
+        if event.span not in _CHATTY_SPANS:
             _say(event.message)
 
     def __getattr__(self, _: str) -> Any:
@@ -53,7 +55,7 @@ class _Log:
 
 
 def _say(text: str) -> None:
-    sys.stdout.buffer.write(text.encode(errors="replace") + b"\n")
+    sys.stdout.buffer.write(_NOISE.sub("", text).encode(errors="replace") + b"\n")
     sys.stdout.flush()
 
 

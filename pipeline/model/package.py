@@ -168,9 +168,11 @@ class Evidence(Struct, frozen=True, kw_only=True):
     @property
     def failure(self) -> str:
         """Why this package must not be used, or nothing."""
-        if self.audit is None or self.host == "failed":
+        if self.audit is None:
             return self.reason or "it has not been audited"
-        if failures := self.audit.failures:
-            return "audit failed:\n" + "\n".join(f"  {f.id}: {f.path or self.filename}: {f.message}" for f in failures)
+        findings = [f"  {f.id}: {f.path or self.filename}: {f.message}" for f in self.audit.failures]
+        lines = ["audit failed:", *findings] if findings else []
+        if lines := lines + [self.reason or "its tests failed"] * (self.host == "failed"):
+            return "\n".join(lines)
         failed = (receipt for receipt in self.latest_receipts if not receipt.passed)
         return "\n".join(f"GPU suite failed on {receipt.device.name}: {receipt.reason}" for receipt in failed)

@@ -50,22 +50,23 @@ def failures(run: Run, program: str, options: str, command: str = "build") -> st
     for job in (job for job in run.jobs if job.status == "failed"):
         lines = [style(f"{job.id} failed", fg="red", bold=True), textwrap.indent(job.reason, "  ")]
         lines += [f"  log:     {job.log}"] if job.log else []
+        lines += [f"  package: {path}" for path in job.packages if "broken" in Path(path).parts]
         lines.append(f"  repeat:  {program} {command} --id {job.id} {options}".rstrip())
-        lines += [f"  shell:   {program} debug {job.id} {options}".rstrip()] if job.key and command == "build" else []
+        if job.key and command == "build" and not job.packages:
+            lines.append(f"  shell:   {program} debug {job.id} {options}".rstrip())
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
 
-def install_line(run: Run, output: Path, channels: Sequence[str]) -> str:
-    """How to install the last job's package from `output`, and what that takes on a machine with no GPU."""
-    if not (job := next((job for job in reversed(run.jobs) if job.usable and job.packages), None)):
-        return ""
-    name, version, build = Path(job.packages[0]).name.removesuffix(".conda").rsplit("-", 2)
-    words = ["conda", "install", *(word for channel in (str(output), *channels) for word in ("-c", channel))]
-    line = shlex.join([*words, f"{name}={version}={build}"])
-    if (cuda := job.values.get("cuda", ""))[:1].isdigit():
-        line += f"\n(without an NVIDIA driver, put CONDA_OVERRIDE_CUDA={cuda} before it)"
-    return line
+def install_lines(run: Run, output: Path, channels: Sequence[str]) -> str:
+    """How to install each recipe's last package from `output`, and what that takes on a machine with no GPU."""
+    command = ["conda", "install", *(word for channel in (str(output), *channels) for word in ("-c", channel))]
+    lines = []
+    for job in {job.recipe: job for job in run.jobs if job.usable and job.packages}.values():
+        lines.append(shlex.join([*command, "=".join(Path(job.packages[0]).stem.rsplit("-", 2))]))
+        if (cuda := job.values.get("cuda", ""))[:1].isdigit():
+            lines.append(f"  (without an NVIDIA driver, put CONDA_OVERRIDE_CUDA={cuda} before it)")
+    return "\n".join(lines)
 
 
 def _row(job: JobResult) -> tuple[str, ...]:

@@ -5,12 +5,13 @@ import shutil
 import tarfile
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from pipeline.base.credentials import public_url
 from pipeline.base.download import download, verify
-from pipeline.base.errors import ConfigError, NetworkError, PipelineError
+from pipeline.base.errors import ConfigError, NetworkError, PipelineError, Problem
 from pipeline.base.events import Progress
 from pipeline.base.files import cache_dir, digest, locked, made_once, remove, sha256_file
 from pipeline.base.unpacking import extract_tar, require_within_limits
@@ -48,12 +49,16 @@ def pin(source: Document, recipe_folder: Path, mirrors: Sequence[SourceMirror], 
     first = urls(source)[0]
     if sha256 := source.get("sha256"):
         return LockedSource(first if first.startswith("pkg:") else _file_name(first), sha256.lower())
-    if first.startswith("pkg:") or not source.get("md5"):
-        raise ConfigError(f"the source {public_url(first)} needs a `sha256`")
     with tempfile.TemporaryDirectory() as folder:
-        archive = _first_that_works(urls(source), None, Path(folder), progress)
-        verify(archive, "md5", source["md5"], first)
-        return LockedSource(archive.name, sha256_file(archive))
+        if source.get("md5") and not first.startswith("pkg:"):
+            archive = _first_that_works(urls(source), None, Path(folder), progress)
+            verify(archive, "md5", source["md5"], first)
+            return LockedSource(archive.name, sha256_file(archive))
+        message = f"the source {public_url(first)} needs a `sha256`"
+        with suppress(PipelineError):
+            archive = _first_that_works(urls(source), None, Path(folder), progress)
+            message += f"; for the {archive.name} that was just downloaded, add `sha256: {sha256_file(archive)}`"
+    raise ConfigError(Problem(message, recipe_folder))
 
 
 def fetch(source: Document, pinned: LockedSource, recipe_folder: Path, progress: Progress) -> Path:

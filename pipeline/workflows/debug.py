@@ -49,9 +49,8 @@ def debug_shell(project: Project, plan: Plan, job: Job, command: str | None, pro
             argv = ["cmd.exe", "/d", *(("/c", f'"{activation}" && {command}') if command else ("/k", str(activation)))]
         else:
             start = folder / "debug.sh"
-            start.write_text(
-                f'. {shlex.quote(environ.pop("BASH_ENV"))}\n. {shlex.quote(str(activation))}\nPS1="(debug) \\W\\$ "\n'
-            )
+            hook, activate = shlex.quote(environ.pop("BASH_ENV")), shlex.quote(str(activation))
+            start.write_text(f'. {hook}\n. {activate} > /dev/null\nPS1="(debug) \\W\\$ "\n')
             scripted = f". {shlex.quote(str(start))}; {command or 'exec bash'}"
             argv = ["bash", "-c", scripted] if command or not sys.stdin.isatty() else ["bash", "--rcfile", str(start)]
         yield Shell(argv, activation.parent, environ)

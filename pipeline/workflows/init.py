@@ -15,10 +15,12 @@ TEMPLATES = {
     "torch": ("torch-extension", "torch-scatter"),
     "rust": ("rust-backend", "diffusion-rs"),
     "kokkos": ("kokkos", "kokkos-kernels"),
+    "torch-pypi": ("torchsort",),
+    "cmake": ("libh3",),
+    "crate": ("hexyl",),
     "conda-build": ("nvtx",),
+    "empty": (),
 }
-_APART = {"conda-build": "examples"}
-"""These stay out of the default project, whose cells can be listed without installing conda-build."""
 
 
 def shipped() -> Path:
@@ -29,8 +31,9 @@ def shipped() -> Path:
 
 def init(target: Path, template: str | None) -> list[str]:
     """Returns what it made. It overwrites nothing."""
-    source = shipped() / _APART.get(template or "", "")
-    recipes = TEMPLATES[template] if template else [folder.name for folder in sorted((source / "recipes").iterdir())]
+    default = sorted(folder.name for folder in (shipped() / "recipes").iterdir())
+    recipes = TEMPLATES[template] if template else default
+    source = shipped() if set(recipes) <= set(default) else shipped() / "examples"
     variants = [
         f"variants/{file.name}"
         for file in sorted((source / "variants").glob("*.yaml"))
@@ -41,6 +44,8 @@ def init(target: Path, template: str | None) -> list[str]:
         raise ConfigError(*(Problem("exists already, so nothing was written", target / name) for name in taken))
     manifest = target / "pyproject.toml"
     own = read_text(manifest) if manifest.exists() else ""
+    for name in ("recipes", "variants"):
+        (target / name).mkdir(parents=True, exist_ok=True)
     for name in names:
         tree = trees.scan((source if "/" in name else shipped()) / name)
         trees.copy(tree, target / name if (source / name).is_dir() else (target / name).parent)

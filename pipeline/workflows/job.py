@@ -76,12 +76,14 @@ class JobRun:
             downloading.result()
             background.submit(self.download)  # for the checks, which try again and report a failure
             self.log.phase("install")
+            files: list[Path] = []
             try:
-                files = engine_named(job.rendered.engine).build(workspace, build_environ(workspace), self.log)
+                with attach.counting(self.folder, self.log.compiled):
+                    files = engine_named(job.rendered.engine).build(workspace, build_environ(workspace), self.log)
             except PipelineError as error:
                 raise PipelineError(f"{error}:\n{self.log.excerpt()}") from None
             finally:
-                self.compiles = attach.stats(self.folder) if endpoint else None
+                self.compiles = attach.stats(self.folder, finished=bool(files)) if endpoint else None
         if absent := [file.name for file in files if not file.exists()]:
             raise PipelineError(f"the engine did not write {', '.join(absent)}, which the recipe renders")
         for file in files:  # rattler-build writes them for their owner alone, whatever the umask

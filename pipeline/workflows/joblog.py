@@ -30,6 +30,7 @@ class JobLog:
         self._phase, self._since = "", time.monotonic()
         self._recent: deque[str] = deque(maxlen=_EXCERPT_LINES)
         self._diagnostic: list[str] = []
+        self._step, self._compiled = "", 0
 
     def phase(self, name: str) -> None:
         """End the current phase and begin another. An empty name begins none."""
@@ -39,7 +40,7 @@ class JobLog:
                 self.phases[self._phase] = round(self.phases.get(self._phase, 0) + now - self._since, 3)
             self._phase, self._since = name, now
             if name:
-                self._diagnostic = []
+                self._diagnostic, self._step = [], ""
                 self._recent.clear()
                 self._stream.write(f"==> {name}\n")
                 self.emit(Event(self.job, name))
@@ -56,7 +57,16 @@ class JobLog:
                 if len(self._diagnostic) < _EXCERPT_LINES and (self._diagnostic or _DIAGNOSTIC.search(text)):
                     self._diagnostic.append(text[:300])
         if step := _STEP.search(text):
-            self.progress(step[0])
+            self._step = step[0]
+            self._show_steps()
+
+    def compiled(self) -> None:
+        self._compiled += 1
+        self._show_steps()
+
+    def _show_steps(self) -> None:
+        count = f" (compile step {self._compiled})" if self._compiled and self._phase == "build" else ""
+        self.progress((self._step + count).strip())
 
     def excerpt(self) -> str:
         """The first compiler error of this phase, since later ones follow from it. Without one, the last lines."""

@@ -11,7 +11,7 @@ from rattler import Version
 from pipeline.base.errors import ConfigError, PipelineError, unknown
 from pipeline.base.platforms import this_platform
 from pipeline.channels.contents import Contents, Listed
-from pipeline.channels.layout import MAIN
+from pipeline.channels.layout import MAIN, STAGING
 from pipeline.gpu import devices, matching
 from pipeline.model.lock import package_name
 from pipeline.model.package import Device, DeviceKind, Evidence
@@ -66,9 +66,13 @@ def choose(contents: Contents, name: str, detect: Detect = devices.detect) -> Ch
             spec = _pinned(best, fitting, traps) if traps else best.name
             return Choice(spec, best.device, {c.listed.filename: c.misfit for c in misfits})
     if not misfits:
+        if any(package_name(each.filename) == name for each in contents.packages(STAGING)):
+            raise PipelineError(f"{name} is only in {STAGING}: it reaches users through `pipeline promote`")
         known = (package_name(filename) for index in indexes for filename in index)
         raise ConfigError(unknown(f"{this_platform()} package", name, known))
-    reasons = (f"  {candidate.listed.filename}: {candidate.misfit}" for candidate in misfits)
+    reasons = [f"  {candidate.listed.filename}: {candidate.misfit}" for candidate in misfits]
+    if any(map(_needs_driver, misfits)) and not detect("cuda"):
+        reasons.append("To install a CUDA build all the same, give conda CONDA_OVERRIDE_CUDA with its CUDA version.")
     raise PipelineError("\n".join([f"no build of {name} runs on this machine", *reasons]))
 
 

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.20)
+project(cell C)
+find_package(h3 CONFIG REQUIRED)
+add_executable(cell cell.c)
+target_link_libraries(cell PRIVATE h3::h3)
