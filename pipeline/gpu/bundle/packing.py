@@ -1,12 +1,14 @@
 """Writes a bundle."""
 
 import io
+import lzma
 import os
 import re
 import sys
 import tarfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -33,6 +35,8 @@ exec "$here/runner/bin/python3" -I -B -m pipeline.gpu.bundle.node "$here" "$@"
 """
 # A path inside a binary can be replaced only by one that is no longer. Conda's own limit is 255.
 _PLACEHOLDER_LENGTH = 230
+# A quick level with a long memory, since test programs repeat the static libraries that they link.
+_XZ_FILTERS = ({"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": 3, "dict_size": 48 << 20})
 
 
 def write(
@@ -93,10 +97,14 @@ def check_name(bundle: Path) -> None:
         raise ConfigError(f"--bundle {bundle}: end the name with .tar.xz (smallest), .tar.gz or .tar (quickest)")
 
 
-def _open(path: Path, name: str) -> tarfile.TarFile:
-    if name.endswith((".gz", ".tgz")):
-        return tarfile.open(path, "w:gz", compresslevel=6)
-    return tarfile.open(path, "w:xz", preset=1) if name.endswith(".xz") else tarfile.open(path, "w")
+@contextmanager
+def _open(path: Path, name: str) -> Iterator[tarfile.TarFile]:
+    if name.endswith(".xz"):
+        with lzma.open(path, "wb", filters=_XZ_FILTERS) as stream, tarfile.open(fileobj=stream, mode="w") as tar:
+            yield tar
+    else:
+        with tarfile.open(path, "w") if name.endswith(".tar") else tarfile.open(path, "w:gz", compresslevel=6) as tar:
+            yield tar
 
 
 def _left_out(suites: Sequence[tuple[Evidence, Sequence[Pin]]], patterns: Sequence[str]) -> set[str]:
