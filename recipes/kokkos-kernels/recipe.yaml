@@ -110,7 +110,7 @@ about:
 
 extra:
   pipeline:
-    compile_memory_gb: ${{ 6 if full else 3 }}
+    compile_memory_gb: ${{ 5 if full else 3 }}
     gpu:
       device: ${{ "cuda" if gpu else "" }}
       archs: ${{ kokkos_arch[-2] }}.${{ kokkos_arch[-1] }}+PTX
