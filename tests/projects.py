@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -89,14 +90,14 @@ class Project:
             self.command(*arguments), cwd=self.root, env=self.env, capture_output=True, text=True, **options
         )
         assert done.returncode == code, done.stdout + done.stderr
-        assert "Traceback" not in done.stderr, done.stderr
+        assert not re.search(r'File ".*/pipeline/\w+[/.]', done.stderr), done.stderr  # a traceback of its own
         return done
 
-    def start(self, *arguments):
+    def start(self, *arguments, **variables):
         return subprocess.Popen(
             self.command(*arguments),
             cwd=self.root,
-            env=self.env,
+            env=self.env | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

@@ -84,7 +84,7 @@ def test_a_disk_that_fills_at_any_point_costs_one_run(project, tmp_path):
     script = f"""
         mount -t tmpfs none {disk} && mkdir {disk}/output
         for size in 8 40 150 300 450 600 800 1000 1300 9000; do
-            mount -o remount,size=${{size}}k {disk}
+            mount -o remount,size=${{size}}k none {disk}
             "$@" > /dev/null; echo $?
         done
         cp {disk}/output/linux-64/*.conda {tmp_path}

@@ -7,11 +7,10 @@ import shutil
 import signal
 import subprocess
 import tarfile
-import time
 from pathlib import Path
 
 import pytest
-from projects import Project
+from projects import Project, eventually
 from small_packages import fake_cuda_driver, fatbin, junit, reporting
 
 from pipeline.base.files import remove
@@ -153,11 +152,10 @@ def test_changed_bytes_get_no_receipt(project):
 
 
 def test_ctrl_c_is_no_failure_of_the_package(project, tmp_path):
-    env = project.env | {"FAKE_CARDS": "86", "HANG": str(tmp_path / "started")}
-    with subprocess.Popen(project.command("test", "--variant", "ampere"), cwd=project.root, env=env) as child:
-        while not (tmp_path / "started").exists() and child.poll() is None:
-            time.sleep(0.05)
+    with project.start("test", "--variant", "ampere", FAKE_CARDS="86", HANG=str(tmp_path / "started")) as child:
+        eventually((tmp_path / "started").exists)
         child.send_signal(signal.SIGINT)
+        child.communicate()
     assert (child.returncode, stored(project)["8.6"].gpu) == (130, "pending")
 
 
