@@ -3,13 +3,11 @@
 import hashlib
 import shutil
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from pipeline.base.credentials import redact
 from pipeline.base.errors import NetworkError, PipelineError
 from pipeline.base.events import Progress, silent
-from pipeline.base.files import atomic
+from pipeline.base.files import atomic, url_path
 
 _ATTEMPTS = 3
 _TIMEOUT_SECONDS = 120
@@ -19,7 +17,7 @@ def download(url: str, target: Path, sha256: str | None, progress: Progress = si
     """Save `url` as `target`. Proxy, certificate and `.netrc` settings apply."""
     with atomic(target) as partial:
         if url.startswith("file:"):
-            shutil.copyfile(url2pathname(urlsplit(url).path), partial)
+            shutil.copyfile(url_path(url), partial)
         else:
             _fetch(url, partial, progress)
         verify(partial, "sha256", sha256, url)

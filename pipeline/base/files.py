@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 import msgspec
 import platformdirs
@@ -31,6 +32,13 @@ def scratch_folder(part: str = "work") -> Iterator[Path]:
         yield folder
     finally:
         remove(folder)
+
+
+def url_path(url: str) -> Path:
+    """The path of a `file:` URL."""
+    from urllib.request import url2pathname  # 12 ms, with the HTTP client that it imports
+
+    return Path(url2pathname(urlsplit(url).path))
 
 
 def sha256_file(path: Path) -> str:
@@ -70,15 +78,17 @@ def atomic(target: Path) -> Iterator[Path]:
         remove(partial)
 
 
-def write_bytes(target: Path, data: bytes) -> None:
+def write_bytes(target: Path, data: bytes, *, durable: bool = True) -> None:
+    """`durable` waits for the disk. A file that can be made again after a power cut need not."""
     with atomic(target) as partial, partial.open("wb") as stream:
         stream.write(data)
-        stream.flush()
-        os.fsync(stream.fileno())
+        if durable:
+            stream.flush()
+            os.fsync(stream.fileno())
 
 
-def write_json(target: Path, value: object) -> None:
-    write_bytes(target, msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n")
+def write_json(target: Path, value: object, *, durable: bool = True) -> None:
+    write_bytes(target, msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n", durable=durable)
 
 
 class _Versioned(msgspec.Struct):

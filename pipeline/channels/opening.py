@@ -2,11 +2,10 @@
 
 import os
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from pipeline.base.credentials import public_url
 from pipeline.base.errors import ConfigError, Problem, unknown
+from pipeline.base.files import url_path
 from pipeline.channels.folder import Folder
 from pipeline.channels.layout import LABEL_SUFFIX
 from pipeline.channels.protocol import Channel
@@ -21,7 +20,7 @@ def open_channel(text: str, base: Path = Path()) -> Channel:
     if label := LABEL_SUFFIX.search(text):
         raise ConfigError(f"{text} is one label of a channel: name the channel, without {label[0]}")
     if not separator or scheme == "file":
-        path = url2pathname(urlsplit(text).path) if separator else text
+        path = url_path(text) if separator else text
         root = (base / Path(path).expanduser()).resolve()
         if root.is_file():
             raise ConfigError(Problem("this is a file, and a channel is a folder", root))

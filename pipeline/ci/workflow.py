@@ -6,14 +6,12 @@ import re
 from importlib import metadata, resources
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 import jinja2
 
 from pipeline.base.credentials import public_url
 from pipeline.base.errors import ConfigError, Problem, Problems
-from pipeline.base.files import read_text, write_bytes
+from pipeline.base.files import read_text, url_path, write_bytes
 from pipeline.ci.grouping import STAGES
 from pipeline.ci.runners import build_labels
 from pipeline.config.project import Project
@@ -67,7 +65,7 @@ def installed_from(direct_url: str | None, project: Project, repository: Path) -
     origin = json.loads(direct_url or "{}")
     url, extras = origin.get("url", ""), "[s3]" * project.settings.ci.channel.startswith("s3://")
     if url.startswith("file:"):
-        path = Path(url2pathname(urlsplit(url).path)).resolve()
+        path = url_path(url).resolve()
         if "vcs_info" in origin or not path.is_relative_to(repository):
             return ""
         return f"./{Path(os.path.relpath(path, project.root)).as_posix()}".removesuffix("/.") + extras

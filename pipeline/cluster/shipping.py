@@ -1,15 +1,13 @@
 """A task made fit to travel: every file that it needs is named by its hash, and it holds no credential."""
 
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.base.credentials import public_url
 from pipeline.base.events import silent
-from pipeline.base.files import digest, sha256_file
+from pipeline.base.files import digest, sha256_file, url_path
 from pipeline.cluster.blobs import Blobs
 from pipeline.config.project import CompileCacheSettings
 from pipeline.model.channel import ChannelSource
@@ -63,7 +61,7 @@ class Packer:
     def _channel(self, job: Job, channel: ChannelSource) -> ChannelSource:
         if not channel.location.startswith("file:"):
             return replace(channel, location=public_url(channel.location))
-        folder, root = Path(url2pathname(urlsplit(channel.location).path)), f"channels/{digest(channel.name)[:12]}"
+        folder, root = url_path(channel.location), f"channels/{digest(channel.name)[:12]}"
         for pin in (pin for pins in job.environments.values() for pin in pins if pin.channel == channel.name):
             self._add(f"{root}/{pin.subdir}/{pin.filename}", folder / pin.subdir / pin.filename, pin.sha256)
         return replace(channel, location=f"file:{root}")

@@ -4,11 +4,9 @@ import os
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from pipeline.base.errors import ConfigError, Problem
-from pipeline.base.files import cache_dir
+from pipeline.base.files import cache_dir, url_path
 from pipeline.config.project import Project
 from pipeline.config.recipes import Recipe
 from pipeline.model.job import Document, Rendered, Tree
@@ -42,7 +40,7 @@ class Files:
     def source(self, recipe: Recipe, source: Document, replacement: Path | None) -> Tree | None:
         """None for a source that is downloaded."""
         local_urls = [url for url in remote.urls(source) if url.startswith("file:") and not source.get("sha256")]
-        written = replacement or source.get("path") or (local_urls and url2pathname(urlsplit(local_urls[0]).path))
+        written = replacement or source.get("path") or (local_urls and url_path(local_urls[0]))
         if not written:
             return None
         if not (path := Path(os.path.normpath(recipe.folder / written))).exists():

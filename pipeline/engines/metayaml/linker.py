@@ -3,13 +3,11 @@
 import os
 import sys
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 import msgspec
 
 from pipeline.base.errors import PipelineError
-from pipeline.base.files import remove
+from pipeline.base.files import remove, url_path
 from pipeline.environments.installing import install
 from pipeline.environments.solving import local_pin
 from pipeline.model.channel import ChannelSource
@@ -18,7 +16,7 @@ from pipeline.model.lock import Pin
 
 def local_file(pin: Pin) -> Path | None:
     """The archive of a package that is on no channel."""
-    return Path(url2pathname(urlsplit(pin.channel).path), pin.filename) if pin.channel.startswith("file:") else None
+    return url_path(pin.channel) / pin.filename if pin.channel.startswith("file:") else None
 
 
 def link(pins: list[Pin], prefix: Path) -> None:
