@@ -48,8 +48,7 @@ class Store:
                 receipts = (*old.receipts, *(r for r in evidence.receipts if r not in old.receipts))
                 evidence = msgspec.structs.replace(evidence, receipts=receipts)
             link_or_copy(package, self.path(evidence))
-            file = self.root / evidence_name(evidence.subdir, evidence.filename)
-            write_json(file, evidence, durable=bool(evidence.receipts))
+            write_json(self.root / evidence_name(evidence.subdir, evidence.filename), evidence)
             if old and self.path(old) != self.path(evidence):
                 self.path(old).unlink(missing_ok=True)
         return evidence

@@ -78,17 +78,15 @@ def atomic(target: Path) -> Iterator[Path]:
         remove(partial)
 
 
-def write_bytes(target: Path, data: bytes, *, durable: bool = True) -> None:
-    """`durable` waits for the disk. A file that can be made again after a power cut need not."""
+def write_bytes(target: Path, data: bytes) -> None:
     with atomic(target) as partial, partial.open("wb") as stream:
         stream.write(data)
-        if durable:
-            stream.flush()
-            os.fsync(stream.fileno())
+        stream.flush()
+        os.fsync(stream.fileno())
 
 
-def write_json(target: Path, value: object, *, durable: bool = True) -> None:
-    write_bytes(target, msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n", durable=durable)
+def write_json(target: Path, value: object) -> None:
+    write_bytes(target, msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n")
 
 
 class _Versioned(msgspec.Struct):

@@ -37,7 +37,7 @@ def update_lock(path: Path, changes: Lock, dropped: Collection[str] = ()) -> Non
         )
         jobs = _table({name: _block(entry) for name, entry in merged.jobs.items()})
         text = f'{{\n "schema": 1,\n "jobs": {jobs},\n "packages": {packages},\n "run_exports": {exports}\n}}\n'
-        write_bytes(path, text.encode(), durable=bool(old.jobs))
+        write_bytes(path, text.encode())
 
 
 def _references(lock: Lock) -> set[str]:

@@ -33,7 +33,7 @@ class OutputFolder:
         return self.root / "logs" / f"{job_id}.log"
 
     def write_log(self, job_id: str, content: bytes) -> None:
-        write_bytes(self.log(job_id), content, durable=False)
+        write_bytes(self.log(job_id), content)
 
     def wheels(self, job: Job, source: Store) -> list[Path]:
         """Each job has a folder, since a wheel's name does not tell all cells apart."""
@@ -69,7 +69,7 @@ class OutputFolder:
                 self._retire(held)
         copy_wheels(source.root / "wheels", self.root / "wheels" / job.id)
         if logged:
-            write_bytes(source.root / "log", self.log(job.id).read_bytes(), durable=False)
+            write_bytes(source.root / "log", self.log(job.id).read_bytes())
         elif (source.root / "log").exists():
             self.write_log(job.id, (source.root / "log").read_bytes())
         return transfer(packages, source, self.store)
@@ -103,7 +103,7 @@ class OutputFolder:
         with locked(self.root / ".results.lock"):
             known = {job.id: job for job in self.history().jobs}
             merged = known | {job.id: _with_timings(job, known.get(job.id)) for job in run.jobs}
-            write_json(self.root / "results.json", Run(jobs=tuple(merged.values())), durable=False)
+            write_json(self.root / "results.json", Run(jobs=tuple(merged.values())))
 
 
 def _with_timings(new: JobResult, old: JobResult | None) -> JobResult:
