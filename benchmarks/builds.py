@@ -13,7 +13,7 @@ from statistics import median_low
 from benchmarks.harness import ROOT, Project, Table, Timing, seconds, verdict
 from benchmarks.peers import Peers, planned
 from pipeline.base import yamltext
-from pipeline.base.files import cache_dir
+from pipeline.base.cache import cache_dir
 from pipeline.engines import v1
 
 RECIPES = Path(__file__).parent / "recipes"

@@ -23,12 +23,12 @@ import requests
 from msgspec.structs import replace
 
 from benchmarks.harness import ROOT, Table, Timing, timed, verdict
-from pipeline.archives import write_placeholder
 from pipeline.base.files import sha256_file
 from pipeline.base.platforms import this_platform
 from pipeline.environments.installing import tool
+from pipeline.formats.conda import write_placeholder
+from pipeline.records.store import Store
 from pipeline.server.tokens import Tokens
-from pipeline.store import Store
 
 PLATFORM = this_platform()
 MEMORY_TARGET_MB = 200

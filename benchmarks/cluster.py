@@ -9,9 +9,8 @@ from pathlib import Path
 from benchmarks.harness import ROOT, Project, Table, Timing, seconds, verdict
 
 sys.path.insert(0, str(ROOT / "tests"))
-from cluster import Cluster
-
 from pipeline.environments.solving import package_cache
+from support.cluster import Cluster
 
 _COMPILING = """\
 package: {name: compiling, version: "1"}

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import psutil
 
-from pipeline.base.files import cache_dir, remove
+from pipeline.base.cache import cache_dir
+from pipeline.base.files import remove
 
 ROOT = Path(__file__).parent.parent
 _DOWNLOADS = ("apt", "cargo", "sources", "toolchains", "tools")

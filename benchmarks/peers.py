@@ -9,7 +9,6 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from benchmarks.harness import Project, timed
-from pipeline.archives import write_placeholder
 from pipeline.base.events import silent
 from pipeline.config.pins import variant_key
 from pipeline.config.project import find_project
@@ -19,13 +18,13 @@ from pipeline.engines.lockedchannels import write_channels
 from pipeline.engines.metayaml.builders import BUILDERS
 from pipeline.environments import installing
 from pipeline.environments.solving import local_pin
+from pipeline.formats.conda import write_placeholder
+from pipeline.isolation.registries import cargo_home, network_settings
 from pipeline.model.cell import Selection
 from pipeline.model.job import Job
 from pipeline.planning.plan import make_plan
 from pipeline.sources import remote
-from pipeline.sources.registries import cargo_home
 from pipeline.toolchains import cuda
-from pipeline.workflows.workspace import network_settings
 
 SCCACHE = str(Path(sys.executable).with_name("sccache"))
 _RATTLER_BUILD = "import json, sys, rattler_build; rattler_build.build_recipes(**json.loads(sys.argv[1]))"

@@ -10,8 +10,8 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pipeline.audit import elf
 from pipeline.base.mapping import Bytes
+from pipeline.formats import elf
 
 if sys.version_info >= (3, 14):
     from compression import zstd

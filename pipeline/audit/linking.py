@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from pipeline.audit import elf, policy
-from pipeline.audit.elf import Binary, Import
+from pipeline.audit import policy
 from pipeline.audit.installed import Installed
 from pipeline.audit.loader import Loader, expand
 from pipeline.base.errors import some
+from pipeline.formats import elf
+from pipeline.formats.elf import Binary, Import
 from pipeline.model.archs import version_key
 from pipeline.model.package import Finding
 

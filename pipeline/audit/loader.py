@@ -8,9 +8,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.audit import elf, policy
-from pipeline.audit.elf import Binary
+from pipeline.audit import policy
 from pipeline.audit.installed import Installed
+from pipeline.formats import elf
+from pipeline.formats.elf import Binary
 
 _ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
 

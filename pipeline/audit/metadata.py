@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.base import yamltext
-from pipeline.base.credentials import secrets_in
+from pipeline.base.secrets import secrets_in
 from pipeline.environments.prefixes import Record
 from pipeline.model.package import Finding
 

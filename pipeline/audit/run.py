@@ -6,13 +6,13 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline import archives
-from pipeline.audit import devicecode, elf, exported, gpucode, linking, metadata, policy
+from pipeline.audit import devicecode, exported, gpucode, linking, metadata, policy
 from pipeline.audit.devicecode import Code
 from pipeline.audit.installed import Installed
-from pipeline.base.credentials import redact
 from pipeline.base.errors import unknown
 from pipeline.base.mapping import Bytes, mapped
+from pipeline.base.secrets import redact
+from pipeline.formats import conda, elf
 from pipeline.model.archs import in_order
 from pipeline.model.package import AuditReport, Finding
 
@@ -29,9 +29,9 @@ def audit(
     build_paths: Sequence[str] = (),
 ) -> AuditReport:
     """Check `package`, which is installed in `prefix`. Of all else there, only `run_packages` may meet its needs."""
-    declaration = archives.declaration(package)
-    info = {f"info/{name}": data for name, data in archives.read_info(package).items()}
-    installed = Installed(archives.read_info_json(package, "index.json")["name"], prefix, run_packages)
+    declaration = conda.declaration(package)
+    info = {f"info/{name}": data for name, data in conda.read_info(package).items()}
+    installed = Installed(conda.read_info_json(package, "index.json")["name"], prefix, run_packages)
     needles = [secret.encode(errors="surrogateescape") for secret in secrets if secret]
 
     leaks = [n for n, data in info.items() if _holds(data, needles) or metadata.holds_url_credential(n, data)]

@@ -4,10 +4,10 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from pipeline.base.credentials import redact
 from pipeline.base.errors import NetworkError, PipelineError
 from pipeline.base.events import Progress, silent
 from pipeline.base.files import atomic, url_path
+from pipeline.base.secrets import redact
 
 _ATTEMPTS = 3
 _TIMEOUT_SECONDS = 120

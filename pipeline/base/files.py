@@ -1,37 +1,21 @@
-"""Files that are whole or absent, never partial; their hashes; and the cache that holds most of them."""
+"""Files that are whole or absent, never partial, and their hashes."""
 
 import hashlib
 import os
 import shutil
 import stat
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
-import platformdirs
 
 from pipeline.base.errors import ConfigError, PipelineError, Problem
 
 T = TypeVar("T")
-
-
-def cache_dir(*parts: str) -> Path:
-    """A place in the pipeline's own cache. It need not exist yet."""
-    return Path(os.environ.get("PIPELINE_CACHE_DIR") or platformdirs.user_cache_dir("pipeline"), *parts).absolute()
-
-
-@contextmanager
-def scratch_folder(part: str = "work") -> Iterator[Path]:
-    """A temporary folder in a part of the cache, where hard links from the caches work and `clean` finds leftovers."""
-    (folder := cache_dir(part, f"scratch-{uuid.uuid4().hex[:8]}")).mkdir(mode=0o700, parents=True)
-    try:
-        yield folder
-    finally:
-        remove(folder)
 
 
 def url_path(url: str) -> Path:
@@ -131,19 +115,3 @@ def locked(path: Path) -> AbstractContextManager[object]:
 
     path.parent.mkdir(parents=True, exist_ok=True)
     return filelock.FileLock(path)
-
-
-def made_once(target: Path, make: Callable[[Path], object]) -> Path:
-    """Return the cache entry `target`, calling `make(target)` if no earlier call finished.
-
-    It is made in place, since environments hold their own path. A marker beside it says that it is whole.
-    """
-    marker = target.with_name(target.name + ".ready")
-    if not (marker.exists() and target.exists()):
-        with locked(target.with_name(target.name + ".lock")):
-            if not (marker.exists() and target.exists()):
-                marker.unlink(missing_ok=True)
-                remove(target)
-                make(target)
-                marker.touch()
-    return target

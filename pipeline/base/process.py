@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from pipeline.base.credentials import redact
 from pipeline.base.errors import PipelineError
+from pipeline.base.secrets import redact
 
 if TYPE_CHECKING:
     import psutil

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from pipeline.archives import declaration
 from pipeline.base.errors import PipelineError
 from pipeline.base.files import decode, sha256_file
-from pipeline.channels.index import Index, Record
 from pipeline.channels.layout import MAIN, STAGING, SUBDIRS, labelled
 from pipeline.channels.manifest import File, Release
-from pipeline.channels.protocol import Files
+from pipeline.formats.conda import declaration
+from pipeline.indexes.repodata import Index, Record
 from pipeline.model.package import Evidence
-from pipeline.store import Store, evidence_name
+from pipeline.records.store import Store, evidence_name
+from pipeline.storage.protocol import Files
 
 
 class Listed(NamedTuple):

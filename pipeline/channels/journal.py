@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from pipeline.base.files import decode
 from pipeline.channels.contents import Contents
-from pipeline.channels.index import Change, Index
 from pipeline.channels.layout import JOURNAL, MAIN, UPLOADS
-from pipeline.channels.protocol import Storage
+from pipeline.indexes.repodata import Change, Index
+from pipeline.storage.protocol import Storage
 
 _ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
 

@@ -16,7 +16,6 @@ MARKER = "pipeline-channel.json"
 """Tells a channel with evidence from any other, in one request."""
 UPLOADS = ".uploads"
 JOURNAL = ".journal.json"
-LOCK = ".channel.lock"
 
 # What becomes part of a path is checked as it is decoded.
 Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}\Z")]

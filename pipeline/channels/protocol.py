@@ -1,44 +1,12 @@
 """What every kind of channel does."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
 from pipeline.base.events import Progress, silent
 from pipeline.channels.manifest import NewReceipts, Outcome, Promotion, Publication, Yank
-
-
-class Files(Protocol):
-    """A channel's files, by their names in `layout`. `Contents` reads meaning into them."""
-
-    def read(self, name: str) -> bytes | None:
-        """None if there is no such file."""
-
-    def download(self, name: str, target: Path) -> None: ...
-
-    def names(self, folder: str) -> list[str]:
-        """The files and folders directly in `folder`."""
-
-
-class Storage(Files, Protocol):
-    """Files that this process writes itself. Each appears whole or not at all."""
-
-    def exists(self, name: str) -> bool: ...
-
-    def write(self, name: str, data: bytes) -> None: ...
-
-    def upload(self, source: Path, name: str) -> None: ...
-
-    def copy(self, source: str, name: str) -> None: ...
-
-    def delete(self, name: str) -> None:
-        """A missing file is fine."""
-
-    def delete_older(self, folder: str, seconds: float) -> None: ...
-
-    def locked(self) -> AbstractContextManager[object]:
-        """Keep other writers out. A holder that dies does not keep them out for good."""
+from pipeline.storage.protocol import Files
 
 
 class Channel(Protocol):

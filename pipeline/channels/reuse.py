@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import cache
 
 from pipeline.base.errors import NetworkError
-from pipeline.channels.admission import key_of
 from pipeline.channels.contents import Contents, Listed
 from pipeline.channels.layout import LABEL_SUFFIX, MARKER
-from pipeline.channels.opening import open_channel
-from pipeline.channels.protocol import Files
 from pipeline.environments.channels import ChannelSource
 from pipeline.model.package import Evidence
-from pipeline.store import Store
+from pipeline.records.store import Store
+from pipeline.release.admission import key_of
+from pipeline.release.opening import open_channel
+from pipeline.storage.protocol import Files
 
 
 def fetch(
@@ -36,7 +36,7 @@ def fetch(
 def _remote_files(url: str) -> Files | None:
     """None unless the pipeline publishes there. Any other channel is asked once, and not for each job."""
     if url.startswith(("http://", "https://")):
-        from pipeline.channels.web import Web
+        from pipeline.storage.web import Web
 
         files: Files = Web(url)  # not `open_channel`, which would show $PIPELINE_TOKEN to every configured channel
     elif url.startswith("s3://"):

@@ -9,15 +9,15 @@ from msgspec import Struct
 from pipeline.base.errors import ConfigError, PipelineError, unknown
 from pipeline.base.events import Progress
 from pipeline.base.files import read_json, write_bytes, write_json
-from pipeline.channels.admission import key_of, with_receipts
 from pipeline.channels.contents import Contents
-from pipeline.channels.opening import open_channel
 from pipeline.ci.grouping import BUILD_STAGES, closure
 from pipeline.config.project import Project
 from pipeline.model.cell import Selection
 from pipeline.planning.keys import changes
 from pipeline.planning.plan import make_plan
-from pipeline.store import Store
+from pipeline.records.store import Store
+from pipeline.release.admission import key_of, with_receipts
+from pipeline.release.opening import open_channel
 
 PUBLISH = "publish"
 _PLAN_FILE, _CELLS_FILE = "plan.json", "cells"

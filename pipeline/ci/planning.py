@@ -10,10 +10,8 @@ from pipeline.base.errors import NetworkError, UnavailableError, some
 from pipeline.base.events import Emit
 from pipeline.base.files import digest
 from pipeline.base.platforms import this_platform
-from pipeline.channels.admission import key_of
 from pipeline.channels.contents import Contents
 from pipeline.channels.layout import MAIN
-from pipeline.channels.opening import open_channel
 from pipeline.ci.grouping import BUILD_STAGES, STAGES, TEST_STAGE, Group, Work, group
 from pipeline.ci.handover import PUBLISH, Handover, PlannedCell, PlannedJob
 from pipeline.ci.runners import build_machine, gpu_machine
@@ -26,6 +24,8 @@ from pipeline.model.result import Status
 from pipeline.planning.keys import changes
 from pipeline.planning.lockfile import read_lock, update_lock
 from pipeline.planning.plan import make_plan
+from pipeline.release.admission import key_of
+from pipeline.release.opening import open_channel
 from pipeline.toolchains import cuda
 
 
@@ -201,4 +201,4 @@ def _pattern(jobs: Iterable[str]) -> str:
 
 
 def _has_suite(job: Job) -> bool:
-    return bool(job.rendered.declaration.gpu and job.rendered.declaration.gpu.test)
+    return any(suite.test for suite in job.rendered.suites)

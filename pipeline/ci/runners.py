@@ -55,7 +55,7 @@ def build_machine(settings: CiSettings, job: Job) -> Machine:
 
 def gpu_machine(settings: CiSettings, job: Job) -> Machine | None:
     """The first of `gpu-runners` that fits the job's suite."""
-    suite, values = job.rendered.declaration.gpu, job.cell.variant | job.cell.values
+    suite, values = next(iter(job.rendered.suites), None), job.cell.variant | job.cell.values
     for runner in settings.gpu_runners if suite and suite.test else ():
         fits = suite and (runner.device, runner.platform) == (suite.device, job.cell.platform)
         if fits and runner.only.items() <= values.items():

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from pipeline.base.credentials import public_url
+from pipeline.base.secrets import public_url
 
 ASSUMED_CUDA = "12.9"
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import jinja2
 
-from pipeline.base.credentials import public_url
 from pipeline.base.errors import ConfigError, Problem, Problems
 from pipeline.base.files import read_text, url_path, write_bytes
+from pipeline.base.secrets import public_url
 from pipeline.ci.grouping import STAGES
 from pipeline.ci.runners import build_labels
 from pipeline.config.project import Project

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 import click
 
-from pipeline.base.credentials import redact
 from pipeline.base.errors import INTERRUPTED_EXIT_CODE, PipelineError, unknown
+from pipeline.base.secrets import redact
 from pipeline.cli.common import Invocation
 from pipeline.reports import actions
 
@@ -70,7 +70,7 @@ def pipeline(ctx: click.Context, directory: Path) -> None:
     """Turn recipes and a variant matrix into tested GPU packages on a private conda channel."""
     ctx.ensure_object(Invocation).directory = directory
     if ctx.invoked_subcommand in _CACHE_USERS:
-        from pipeline.workflows.clean import using_cache
+        from pipeline.base.cache import using_cache
 
         ctx.with_resource(using_cache())
 

@@ -9,7 +9,7 @@ import msgspec
 from pipeline.cli.common import Invocation, json_option
 
 if TYPE_CHECKING:
-    from pipeline.workflows.audit import Audited
+    from pipeline.testing.audit import Audited
 
 _COLOURS = {"passed": "green", "ok": "green", "limited": "yellow", "failed": "red", "broken": "red"}
 
@@ -22,7 +22,7 @@ _COLOURS = {"passed": "green", "ok": "green", "limited": "yellow", "failed": "re
 @click.pass_obj
 def audit(invocation: Invocation, files: tuple[Path, ...], as_json: bool) -> int:
     """Check any conda package's binaries against what it declares."""
-    from pipeline.workflows.audit import audit_files
+    from pipeline.testing.audit import audit_files
 
     invocation.empty_json = {"packages": []}
     results = []
@@ -40,7 +40,7 @@ def audit(invocation: Invocation, files: tuple[Path, ...], as_json: bool) -> int
 @click.pass_obj
 def doctor(invocation: Invocation, as_json: bool) -> int:
     """Show what this machine can build and test, and how to fix the rest."""
-    from pipeline.workflows.doctor import examine
+    from pipeline.maintenance.doctor import examine
 
     examination = examine()
     if as_json:

@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pipeline.base.credentials import public_url
 from pipeline.base.errors import ConfigError, PipelineError
 from pipeline.base.events import Emit, Event
+from pipeline.base.secrets import public_url
+from pipeline.building import build as workflow
 from pipeline.cli.common import Invocation, json_option, pairs, selection_options
 from pipeline.config.project import CompileCacheSettings, Project
 from pipeline.engines.choice import ENGINES
+from pipeline.execution.local import LocalExecutor
 from pipeline.model.cell import Selection
 from pipeline.model.result import Run
 from pipeline.planning.pinning import Locking
 from pipeline.planning.plan import Plan, make_plan
 from pipeline.reports import actions, console
 from pipeline.reports.progress import watching
-from pipeline.workflows import build as workflow
-from pipeline.workflows.local import LocalExecutor
 
 if TYPE_CHECKING:
-    from pipeline.cluster.executor import ClusterExecutor
+    from pipeline.execution.cluster.executor import ClusterExecutor
 
 
 def _folders(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, Path]:
@@ -118,7 +118,7 @@ def open_executor(
     if scheduler is None:
         return LocalExecutor(jobs, compile_cache, len(plan.jobs))
     try:
-        from pipeline.cluster.executor import ClusterExecutor
+        from pipeline.execution.cluster.executor import ClusterExecutor
     except ModuleNotFoundError:
         raise ConfigError("--scheduler needs Dask: install the pipeline with its `cluster` extra") from None
     exchange = project.settings.cluster.exchange
@@ -155,7 +155,8 @@ def debug(
     """Open a shell in a cell's build environment, with its sources in place."""
     from contextlib import ExitStack
 
-    from pipeline.workflows.debug import debug_shell
+    from pipeline.building.debug import debug_shell
+    from pipeline.building.finished import upstream_packages
 
     with ExitStack() as stack:
         with watching() as emit:
@@ -163,7 +164,10 @@ def debug(
             job = next(job for job in plan.jobs if job.id == cell_id)
             emit(Event(cell_id, "install"))
             prepared = debug_shell(
-                invocation.project, plan, job, command, lambda text: emit(Event(cell_id, "fetch", text))
+                job,
+                upstream_packages(invocation.project, plan, job),
+                command,
+                lambda text: emit(Event(cell_id, "fetch", text)),
             )
             shell = stack.enter_context(prepared)
         if not command:

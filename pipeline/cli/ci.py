@@ -96,7 +96,7 @@ def plan(invocation: Invocation, folder: Path, channel: str) -> None:
 def fetch(invocation: Invocation, folder: Path, job: str, earlier: Path, into: Path | None, channel: str) -> None:
     """Take the lock from the plan in DIR, gather the packages that JOB needs, and list its cells in DIR/cells."""
     from pipeline.ci.handover import take_over
-    from pipeline.store import Store
+    from pipeline.records.store import Store
 
     store = Store(into or invocation.project.output)
     take_over(invocation.project, folder, job, earlier, channel, store, lambda text: click.echo(text, err=True))

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
+from pipeline.authoring.init import TEMPLATES
+from pipeline.authoring.init import init as start_project
 from pipeline.cli.common import Invocation, json_option, selection_options
 from pipeline.matrix.candidates import id_part
 from pipeline.model.cell import Cell, Selection
 from pipeline.planning.catalog import Catalog
 from pipeline.planning.selection import removed, select
 from pipeline.reports.console import table
-from pipeline.workflows.init import TEMPLATES
-from pipeline.workflows.init import init as start_project
 
 
 @click.command(epilog="Example: pipeline init my-packages --template torch")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from pipeline.base.credentials import public_url, redact
 from pipeline.base.errors import ConfigError
+from pipeline.base.secrets import public_url, redact
 from pipeline.channels import layout
 from pipeline.cli.common import Invocation, json_option, selecting, selection_options
 from pipeline.model.cell import Selection
@@ -51,8 +51,8 @@ def publish(
     as_json: bool,
 ) -> None:
     """Release tested packages to a folder, a server, S3 or a hosted channel."""
-    from pipeline.channels.opening import open_channel
-    from pipeline.workflows import publish, releasing
+    from pipeline.release import publish, releasing
+    from pipeline.release.opening import open_channel
 
     invocation.empty_json = {"packages": []}
     _require(label, layout.Label, "a label is up to 64 letters, digits, dots, hyphens and underscores")
@@ -86,8 +86,8 @@ def promote(
 ) -> None:
     """Move staged releases through the gate to main. The files stay the same."""
     from pipeline.channels.manifest import Promotion
-    from pipeline.channels.opening import open_channel
-    from pipeline.workflows import releasing
+    from pipeline.release import releasing
+    from pipeline.release.opening import open_channel
 
     invocation.empty_json = {"packages": []}
     for release in releases:
@@ -107,7 +107,7 @@ def yank(address: str, filename: str) -> None:
     FILENAME may start with a platform, as in linux-64/FILENAME. Without one, it goes from every platform.
     """
     from pipeline.channels.manifest import Yank
-    from pipeline.channels.opening import open_channel
+    from pipeline.release.opening import open_channel
 
     subdir, _, name = filename.rpartition("/")
     _require(name, layout.Filename, "give a package's file name, such as name-1.0-h1234_0.conda")
@@ -123,9 +123,9 @@ def yank(address: str, filename: str) -> None:
 @click.pass_obj
 def bump(invocation: Invocation, address: str, selection: Selection, dry_run: bool) -> None:
     """Raise the build number of each recipe whose changed cells would collide with published ones."""
+    from pipeline.authoring import bump
     from pipeline.channels.contents import Contents
-    from pipeline.channels.opening import open_channel
-    from pipeline.workflows import bump
+    from pipeline.release.opening import open_channel
 
     bumped = bump.bump(invocation.project, selection, Contents(open_channel(address).files), dry_run)
     for each in bumped:
@@ -141,10 +141,10 @@ def bump(invocation: Invocation, address: str, selection: Selection, dry_run: bo
 def which(address: str, name: str) -> None:
     """Print the `conda install` line that suits this machine's GPU and driver."""
     from pipeline.channels.contents import Contents
-    from pipeline.channels.opening import open_channel
-    from pipeline.channels.remote import ServedChannel
-    from pipeline.channels.web import TOKEN_VARIABLE
-    from pipeline.workflows.which import choose
+    from pipeline.release.opening import open_channel
+    from pipeline.release.remote import ServedChannel
+    from pipeline.release.which import choose
+    from pipeline.storage.web import TOKEN_VARIABLE
 
     channel = open_channel(address)
     choice = choose(Contents(channel.files), name)
@@ -161,7 +161,7 @@ def which(address: str, name: str) -> None:
 
 
 def _report(invocation: Invocation, outcome: "Outcome", address: str, label: str, verb: str, as_json: bool) -> None:
-    from pipeline.channels.gate import gpu_status
+    from pipeline.release.gate import gpu_status
 
     action = verb if verb.endswith("ed") else f"would {verb}"
     rows = [

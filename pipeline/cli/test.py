@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from pipeline.base.credentials import public_url
+from pipeline.base.cache import cache_dir, scratch_folder
 from pipeline.base.errors import ConfigError
-from pipeline.base.files import cache_dir, scratch_folder
+from pipeline.base.secrets import public_url
 from pipeline.cli.build import open_executor, scheduler_option, show_run
 from pipeline.cli.common import Invocation, json_option, selection_options
 from pipeline.model.cell import Selection
@@ -59,12 +59,14 @@ def test(
     as_json: bool,
 ) -> int:
     """Run the host tests and GPU suites of built packages."""
-    from pipeline.channels.opening import open_channel
+    from pipeline.building import build
+    from pipeline.execution.resources import available
     from pipeline.gpu.bundle.packing import folder_name
+    from pipeline.release.opening import open_channel
     from pipeline.reports.progress import watching
-    from pipeline.scheduling.resources import available
-    from pipeline.workflows import build, bundles, shelves, testplan
-    from pipeline.workflows.test import GpuMode, run_tests
+    from pipeline.testing import bundles, shelves
+    from pipeline.testing import plan as testplan
+    from pipeline.testing.run import GpuMode, run_tests
 
     invocation.empty_json = {"jobs": []}
     _at_most_one({"--channel": address is not None, "--from": folder})
@@ -112,9 +114,9 @@ def test(
 def _on_cluster(
     invocation: Invocation, selection: Selection, scheduler: str, jobs: int | None, require_gpu: bool, as_json: bool
 ) -> int:
+    from pipeline.building import build
     from pipeline.planning.plan import make_plan
     from pipeline.reports.progress import watching
-    from pipeline.workflows import build
 
     plan = make_plan(invocation.project, selection, "frozen")
     with watching() as emit, open_executor(invocation.project, scheduler, jobs, None, plan, emit) as executor:

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import click
 
-from pipeline.base.files import cache_dir, write_bytes
+from pipeline.base.cache import cache_dir
+from pipeline.base.files import write_bytes
 from pipeline.cli.common import Invocation, selection_options
+from pipeline.maintenance import clean as cleaning
 from pipeline.model.cell import Selection
 from pipeline.reports.console import table
-from pipeline.workflows import clean as cleaning
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -20,9 +21,9 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.pass_obj
 def report(invocation: Invocation, selection: Selection, html: Path | None, junit: Path | None) -> None:
     """Write a page of results, and the same as JUnit XML."""
+    from pipeline.building.overview import overview
     from pipeline.reports.junit import junit as as_junit
     from pipeline.reports.page import page
-    from pipeline.workflows.overview import overview
 
     standings = overview(invocation.project, selection)
     html = html or invocation.project.output / "report.html"

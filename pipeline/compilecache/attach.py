@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from pipeline.base.files import cache_dir, remove
+from pipeline.base.cache import cache_dir
+from pipeline.base.files import remove
 from pipeline.base.tailing import following
 from pipeline.compilecache.server import Endpoint
 from pipeline.compilecache.shim import command

@@ -16,9 +16,10 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from pipeline.base import process
-from pipeline.base.credentials import redact
+from pipeline.base.cache import cache_dir
 from pipeline.base.errors import ConfigError, PipelineError
-from pipeline.base.files import cache_dir, remove
+from pipeline.base.files import remove
+from pipeline.base.secrets import redact
 from pipeline.compilecache.shim.results import SOCKET, STAND_IN, STAND_IN_SCRIPT, listening
 
 _LONGEST_SOCKET_FOLDER = 70  # an address holds 108 bytes, with the names below this folder

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline.archives import write_placeholder
 from pipeline.base.files import digest
 from pipeline.base.platforms import this_platform
 from pipeline.environments.channels import ChannelSource
 from pipeline.environments.solving import local_pin
+from pipeline.formats.conda import write_placeholder
 from pipeline.model.lock import Pin
 
 

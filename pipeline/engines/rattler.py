@@ -14,7 +14,6 @@ from typing import Any
 import msgspec
 import rattler_build
 
-from pipeline.archives import parse_declaration
 from pipeline.base import process
 from pipeline.base.errors import ConfigError, PipelineError, Problem, Problems, unknown
 from pipeline.base.forks import in_forks, usable_cores
@@ -24,6 +23,7 @@ from pipeline.config.selectors import platform_names
 from pipeline.engines import v1
 from pipeline.engines.protocol import PHASE_MARK, Watcher, Workspace, with_phases
 from pipeline.engines.rattler_worker import ERRORS, Request, Variant, render
+from pipeline.formats.conda import parse_declaration
 from pipeline.model.cell import Cell
 from pipeline.model.job import Document, Output, Rendered, Step
 
@@ -78,7 +78,7 @@ class RattlerBuild:
             position, skipped = v1.take_marks(document)
             if not skipped:
                 used = {key: cell.variant[key] for key in variant.variant if key in cell.variant}
-                outputs.append(_output(document, position, used, cell.platform))
+                outputs.append(_output(recipe, document, position, used, cell.platform))
                 documents.append(document)
                 for step in document.get("staging_caches", ()):
                     staging[step["name"]] = Step(name=step["name"], **_step_fields(step))
@@ -88,7 +88,6 @@ class RattlerBuild:
             engine=self.version,
             staging=tuple(staging.values()),
             outputs=tuple(outputs),
-            declaration=parse_declaration(documents[0].get("extra", {}), recipe.file),
             documents=documents,
         )
 
@@ -194,7 +193,7 @@ def _step_fields(document: Document) -> dict[str, Any]:
     }
 
 
-def _output(document: Document, position: int, variant: dict[str, str], platform: str) -> Output:
+def _output(recipe: Recipe, document: Document, position: int, variant: dict[str, str], platform: str) -> Output:
     build, inherits = document["build"], document.get("inherits_from") or {}
     return Output(
         name=document["package"]["name"].lower(),
@@ -205,6 +204,7 @@ def _output(document: Document, position: int, variant: dict[str, str], platform
         noarch=build.get("noarch"),
         variant=variant,
         tests=document.get("tests", []),
+        declaration=parse_declaration(document.get("extra", {}), recipe.file),
         inherits_exports_of=inherits["cache_name"] if inherits.get("inherit_run_exports") else None,
         position=position,
         **_step_fields(document),

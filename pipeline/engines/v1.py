@@ -122,7 +122,7 @@ def for_building(document: Document, workspace: Workspace, script_variables: dic
             _extend(_section(build, "variant"), "use_keys", list(planned[position].variant))
     if "outputs" in document:
         document["outputs"] = kept
-    declaration = msgspec.structs.replace(job.rendered.declaration, built=job.provenance)
+    declaration = job.declaration(job.outputs[0])  # in this format, `extra` is the same for all outputs
     _section(document, "extra")["pipeline"] = _verbatim(msgspec.json.decode(msgspec.json.encode(declaration)))
     return document
 

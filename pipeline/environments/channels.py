@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from pipeline.base.credentials import public_url, secrets_in
 from pipeline.base.errors import ConfigError
+from pipeline.base.secrets import public_url, secrets_in
 from pipeline.model.channel import ChannelSource
 
 __all__ = ["CONDA_FORGE", "ChannelSource", "channel_secrets", "channel_sources"]

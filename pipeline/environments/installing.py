@@ -14,10 +14,11 @@ from filelock import FileLock, Timeout
 from rattler.exceptions import InstallerError
 from rattler.shell import ActivationVariables, Shell, activate
 
-from pipeline.base.credentials import redact
+from pipeline.base.cache import cache_dir, made_once
 from pipeline.base.errors import NetworkError
 from pipeline.base.events import Progress, silent
-from pipeline.base.files import cache_dir, digest, made_once, remove
+from pipeline.base.files import digest, remove
+from pipeline.base.secrets import redact
 from pipeline.environments.channels import CONDA_FORGE, ChannelSource
 from pipeline.environments.solving import Solver, client, package_cache, records
 from pipeline.model.lock import Pin

@@ -14,12 +14,12 @@ from rattler import BuildString, GenericVirtualPackage, PackageName, PackageReco
 from rattler.exceptions import GatewayError, InvalidMatchSpecError, SolverError
 from rattler.networking import AddHeadersMiddleware, AuthenticationMiddleware, Client, RetryMiddleware
 
-from pipeline.archives import read_info_json
-from pipeline.base.credentials import public_url, redact
 from pipeline.base.errors import ConfigError, NetworkError, PipelineError, UnavailableError
 from pipeline.base.files import sha256_file
 from pipeline.base.platforms import this_platform
+from pipeline.base.secrets import public_url, redact
 from pipeline.environments.channels import ChannelSource
+from pipeline.formats.conda import read_info_json
 from pipeline.model.lock import Pin
 
 _RATTLER_CACHE = Path(platformdirs.user_cache_dir("rattler", appauthor=False, opinion=False), "cache")

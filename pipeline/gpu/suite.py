@@ -1,6 +1,5 @@
 """Runs a package's GPU suite on a device that suits it. Bundles carry this module, and run it without rattler."""
 
-import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,20 +9,19 @@ from pathlib import Path
 from platform import node
 from typing import NamedTuple
 
-from pipeline.base import process
-from pipeline.base.credentials import redact
-from pipeline.base.files import cache_dir, digest
+from pipeline.base.cache import cache_dir
+from pipeline.base.files import digest
 from pipeline.base.platforms import this_platform
+from pipeline.base.secrets import redact
 from pipeline.gpu import devices
 from pipeline.gpu.devices import Slot
 from pipeline.gpu.matching import mismatch
+from pipeline.gpu.starting import start_suite
 from pipeline.model.package import Evidence, GpuSuite, Receipt, TestCase
 
 OnLine = Callable[[str], object]
 
 _KEPT_LOG = 200_000
-# These would let the caller's Python packages or test options stand in for the environment's.
-_HIDDEN_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTEST_ADDOPTS")
 
 
 class Outcome(NamedTuple):
@@ -159,19 +157,11 @@ def _execute(
         from pipeline.environments.installing import activated
 
         argv = activated(prefix, suite.test)
-    inherited = {name: value for name, value in os.environ.items() if name not in _HIDDEN_VARIABLES}
     with tempfile.TemporaryDirectory(prefix="suite-", ignore_cleanup_errors=True) as scratch:
-        junit, folder = Path(scratch, "junit.xml"), Path(scratch, "work")
-        folder.mkdir()
-        given = {"PIPELINE_JUNIT": str(junit), "PREFIX": str(prefix), "PYTHONNOUSERSITE": "1"}
-        started = time.monotonic()
-        done = process.run(
-            argv,
-            cwd=folder,
-            env=inherited | variables | given,
-            timeout=suite.timeout,
-            on_line=lambda line: on_line(redact(line, secrets)),
-            check=False,
+        junit, started = Path(scratch, "junit.xml"), time.monotonic()
+        variables = variables | {"PIPELINE_JUNIT": str(junit)}
+        done = start_suite(
+            argv, prefix, Path(scratch), variables, suite.timeout, lambda line: on_line(redact(line, secrets))
         )
         cases, reason = judge(suite, done, junit)
     log = redact(done.output, secrets)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from pipeline.base.credentials import public_url
 from pipeline.base.errors import ConfigError, Problem, Problems, nearest
+from pipeline.base.secrets import public_url
 from pipeline.config.pins import Pins, load_pins, variant_key
 from pipeline.config.project import Project
 from pipeline.config.recipes import Recipe

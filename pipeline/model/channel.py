@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
-from pipeline.base.credentials import public_url
+from pipeline.base.secrets import public_url
 
 
 class ChannelSource(Struct, frozen=True):

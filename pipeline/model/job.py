@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from pipeline.model.cell import Cell
 from pipeline.model.channel import ChannelSource
-from pipeline.model.lock import LockedSource, Pin, Toolchain
-from pipeline.model.package import Declaration, Provenance
+from pipeline.model.lock import Environment, LockedSource, Pin, Role, Toolchain
+from pipeline.model.package import Declaration, GpuSuite, Provenance
 
 Document = dict[str, Any]
 """Part of a rendered recipe, in the shape of the v1 format whichever engine rendered it."""
@@ -33,6 +34,7 @@ class Output(Step, frozen=True, kw_only=True):
     variant: dict[str, str]
     """The keys that this package uses."""
     tests: list[Document]
+    declaration: Declaration = field(default_factory=Declaration)
     inherits_exports_of: str | None = None
     position: int = 0
     """Its place among the outputs of the recipe file."""
@@ -48,13 +50,20 @@ class Rendered(Struct, frozen=True, kw_only=True):
     staging: tuple[Step, ...] = ()
     outputs: tuple[Output, ...]
     """In build order."""
-    declaration: Declaration
     documents: list[Document]
     """The whole rendered recipe of each output."""
 
     @property
     def steps(self) -> tuple[Step, ...]:
         return (*self.staging, *self.outputs)
+
+    @property
+    def suites(self) -> list[GpuSuite]:
+        return list(dict.fromkeys(output.declaration.gpu for output in self.outputs if output.declaration.gpu))
+
+    @property
+    def compile_memory_gb(self) -> float:
+        return max(output.declaration.compile_memory_gb for output in self.outputs)
 
     @property
     def variant(self) -> dict[str, str]:
@@ -95,8 +104,7 @@ class Job(Struct, frozen=True, kw_only=True):
     inputs: dict[str, str] = {}
     checked: str = ""
     """Digest of what the audit and the tests depend on beyond the package itself."""
-    environments: dict[str, tuple[Pin, ...]] = {}
-    """By `<step>/build`, `<step>/host`, `<output>/run`, `<output>/gpu` and `<output>/test...`."""
+    environments: tuple[Environment, ...] = ()
     toolchains: dict[str, Toolchain] = {}
     recipe: Tree | None = None
     sources: dict[str, Source] = {}
@@ -109,6 +117,14 @@ class Job(Struct, frozen=True, kw_only=True):
     @property
     def outputs(self) -> tuple[Output, ...]:
         return self.rendered.outputs
+
+    def pins(self, role: Role) -> list[tuple[Pin, ...]]:
+        """The packages of each environment that has this role."""
+        return [environment.pins for environment in self.environments if environment.role == role]
+
+    def declaration(self, output: Output) -> Declaration:
+        """As it is written into the package."""
+        return replace(output.declaration, built=self.provenance)
 
     @property
     def toolchain(self) -> str:

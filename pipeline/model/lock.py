@@ -10,13 +10,13 @@ TOOLCHAIN_CHANNEL = "toolchain:"
 """The channel of a pin that stands for a `Toolchain`."""
 
 
+PinKind = Literal["channel", "file", "own", "toolchain"]
+"""The first two have a SHA-256. The last two stand for packages that do not exist when the lock is made."""
+Role = Literal["build", "host", "run", "test", "gpu"]
+
+
 def package_name(filename: str) -> str:
     return filename.rsplit("-", 2)[0].lower()
-
-
-def is_for_building(environment: str) -> bool:
-    """Whether an environment of this name decides a package's content. The others only check it."""
-    return environment.endswith(("/build", "/host"))
 
 
 class Pin(Struct, frozen=True, omit_defaults=True):
@@ -32,6 +32,16 @@ class Pin(Struct, frozen=True, omit_defaults=True):
     constrains: tuple[str, ...] = ()
     noarch: Literal["python", "generic"] | None = None
     python_site_packages_path: str | None = None
+
+    @property
+    def kind(self) -> PinKind:
+        prefixes: dict[str, PinKind] = {OWN_CHANNEL: "own", TOOLCHAIN_CHANNEL: "toolchain", "file:": "file"}
+        return next((kind for prefix, kind in prefixes.items() if self.channel.startswith(prefix)), "channel")
+
+    @property
+    def job(self) -> str | None:
+        """The id of the job that builds it, if it is one of the project's own."""
+        return self.channel.removeprefix(OWN_CHANNEL) if self.kind == "own" else None
 
     @property
     def triple(self) -> list[str]:
@@ -50,6 +60,30 @@ class Pin(Struct, frozen=True, omit_defaults=True):
     @property
     def ref(self) -> str:
         return f"{self.channel}/{self.subdir}/{self.filename}"
+
+
+class Environment(Struct, frozen=True, omit_defaults=True):
+    """The packages that one step of a job is built or checked among."""
+
+    step: str
+    role: Role
+    pins: tuple[Pin, ...] = ()
+    label: str = ""
+    """Tells a package's test environments apart."""
+
+    @property
+    def name(self) -> str:
+        """As the lock and messages call it."""
+        return f"{self.step}/{self.role}{self.label}"
+
+    @property
+    def is_for_building(self) -> bool:
+        """Whether it decides a package's content. The others only check it."""
+        return self.role in ("build", "host")
+
+    @property
+    def downloads(self) -> list[Pin]:
+        return [pin for pin in self.pins if pin.kind == "channel"]
 
 
 class Toolchain(Struct, frozen=True, omit_defaults=True):

@@ -47,13 +47,28 @@ class Declaration(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     gpu: GpuSuite | None = None
     no_tests: str = ""
     """Why the package has no tests. Without tests or a reason, it is not released."""
+    no_gpu_tests: str = ""
+    """Why a GPU package has no suite. It is published as a waiver."""
     waive: dict[str, str] = {}
     """Audit findings that are accepted: id to reason."""
     test_timeout: int = 3600
     """Seconds for a package's ordinary tests."""
     compile_memory_gb: float = 1.5
     """The most memory that one compile takes."""
+    network: bool = False
+    """Whether its scripts and host tests may reach the network."""
+    host_paths: tuple[str, ...] = ()
+    """Folders and files of the build machine that its scripts and host tests may read."""
     built: Provenance | None = None
+
+
+class Isolation(Struct, frozen=True):
+    """How far a build's scripts were kept from the machine."""
+
+    sandbox: bool = False
+    """They ran in namespaces of their own, and saw only the files that the key covers."""
+    network: bool = True
+    """They could reach the network."""
 
 
 class Finding(Struct, frozen=True, omit_defaults=True):

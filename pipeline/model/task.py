@@ -17,6 +17,8 @@ class Task(Struct, frozen=True, kw_only=True):
     log: str
     gpu: bool = True
     """Whether to run the GPU suite, if there is a device for it."""
+    rebuild: bool = False
+    """Build although the store has the packages, and use no cached compile."""
     retest_host: bool = False
     retest_gpu: bool = False
     """These two run the tests also where they have passed before."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from pipeline.base.credentials import redact
 from pipeline.base.errors import Problem, Problems
+from pipeline.base.secrets import redact
 from pipeline.config.project import Project
 from pipeline.config.recipes import Recipe
 from pipeline.engines.choice import engine_for

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from pipeline.base.cache import cache_dir
 from pipeline.base.errors import ConfigError, Problem
-from pipeline.base.files import cache_dir, url_path
+from pipeline.base.files import url_path
 from pipeline.config.project import Project
 from pipeline.config.recipes import Recipe
 from pipeline.model.job import Document, Rendered, Tree

@@ -3,14 +3,12 @@
 import os
 from collections.abc import Mapping
 
-from pipeline import audit
 from pipeline.base.files import digest
 from pipeline.config.recipes import Recipe
 from pipeline.model.job import Job
-from pipeline.model.lock import OWN_CHANNEL, Pin, is_for_building
 from pipeline.planning.files import keyed_files
 
-BUILD_RULES_VERSION = "1"
+BUILD_RULES_VERSION = "2"
 """Raise it when a change to the pipeline changes what the same inputs build."""
 _MOST_NAMED_FILES = 200
 _VARIABLE = "variable "
@@ -28,14 +26,13 @@ def inputs_of(job: Job, recipe: Recipe, upstream: Mapping[str, Job]) -> dict[str
         label = "source" if len(job.sources) == 1 else f"source {number}"
         inputs |= _files(label, source.tree.files, job) if source.tree else {label: _short(source.locked)}
     inputs |= {f"compiler for CUDA {v}": f"{t} {_short(t.files)}" for v, t in job.toolchains.items()}
-    for name, pins in job.environments.items():
-        if is_for_building(name):
-            label = name if len(job.rendered.steps) > 1 else name.partition("/")[2]
-            for pin in pins:
-                if (other := pin.channel.removeprefix(OWN_CHANNEL)) in upstream:
-                    inputs[f"upstream job {other}"] = upstream[other].key[:16]
-                elif pin.sha256:
-                    inputs[f"{label} package {pin.name}"] = " ".join((*pin.triple[1:], pin.sha256[:16]))
+    for environment in job.environments:
+        label = environment.name if len(job.rendered.steps) > 1 else environment.role
+        for pin in environment.pins if environment.is_for_building else ():
+            if pin.job and pin.job in upstream:
+                inputs[f"upstream job {pin.job}"] = upstream[pin.job].key[:16]
+            elif pin.sha256:
+                inputs[f"{label} package {pin.name}"] = " ".join((*pin.triple[1:], pin.sha256[:16]))
     return dict(sorted(inputs.items()))
 
 
@@ -47,17 +44,6 @@ def variables_of(job: Job) -> list[str]:
 def differing_variables(job: Job) -> list[str]:
     """Those that have another value here than where the key was made, as they may on a cluster's worker."""
     return [name for name in variables_of(job) if job.inputs[_VARIABLE + name] != _short(os.environ.get(name))]
-
-
-def check_digest(job: Job, upstream: Mapping[str, Job]) -> str:
-    """What the audit and the tests depend on. A change here checks the packages again, and rebuilds nothing."""
-
-    def identity(pin: Pin) -> str:
-        other = upstream.get(pin.channel.removeprefix(OWN_CHANNEL))
-        return other.key if other else pin.sha256
-
-    checks = {name: pins for name, pins in job.environments.items() if not is_for_building(name)}
-    return digest([audit.RULES_VERSION, {name: list(map(identity, pins)) for name, pins in checks.items()}])
 
 
 def changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:

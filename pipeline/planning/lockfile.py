@@ -5,8 +5,9 @@ from pathlib import Path
 
 import msgspec
 
+from pipeline.base.cache import cache_dir
 from pipeline.base.errors import ConfigError, PipelineError
-from pipeline.base.files import cache_dir, decode, digest, locked, read_text, write_bytes
+from pipeline.base.files import decode, digest, locked, read_text, write_bytes
 from pipeline.model.lock import Lock
 
 

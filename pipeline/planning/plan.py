@@ -6,22 +6,23 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pipeline import audit
 from pipeline.base.errors import ConfigError, PipelineError, Problem, UnavailableError, unknown
 from pipeline.base.events import Emit, Event, silent
 from pipeline.base.files import digest
+from pipeline.base.queue import run_in_order
 from pipeline.config.project import Project
 from pipeline.environments.channels import channel_sources
 from pipeline.model.cell import Selection
 from pipeline.model.job import Job, Source
-from pipeline.model.lock import OWN_CHANNEL, Toolchain
+from pipeline.model.lock import Pin, Toolchain
 from pipeline.planning.catalog import Catalog
 from pipeline.planning.files import Files
-from pipeline.planning.keys import check_digest, inputs_of
+from pipeline.planning.keys import inputs_of
 from pipeline.planning.lockfile import read_lock, update_lock
 from pipeline.planning.pinning import JobPinning, Locking, NotLockedError, Pinning
 from pipeline.planning.resolving import Offer, Resolver
 from pipeline.planning.selection import Node, select
-from pipeline.scheduling.queue import run_in_order
 
 _PARALLEL_JOBS = 4
 
@@ -73,6 +74,17 @@ def _stale_entries(planner: "_Planner", selection: Selection, nodes: Mapping[str
     return planner.pinning.lock.jobs.keys() - nodes.keys() if everything else set()
 
 
+def check_digest(job: Job, upstream: Mapping[str, Job]) -> str:
+    """What the audit and the tests depend on. A change here checks the packages again, and rebuilds nothing."""
+
+    def identity(pin: Pin) -> str:
+        other = upstream.get(pin.job or "")
+        return other.key if other else pin.sha256
+
+    checks = {each.name: each.pins for each in job.environments if not each.is_for_building}
+    return digest([audit.RULES_VERSION, {name: list(map(identity, pins)) for name, pins in checks.items()}])
+
+
 class _Planner:
     def __init__(self, catalog: Catalog, pinning: Pinning, replacements: Mapping[str, Path], emit: Emit) -> None:
         self.catalog = catalog
@@ -116,15 +128,14 @@ class _Planner:
         offers |= {name: self.offers[other][name] for name, other in node.providers.items()}
         resolver = Resolver(job.cell, job.rendered, pinning, offers)
         resolver.resolve()
-        self.offers[job.id] = {n: o for n, o in resolver.offers.items() if o.pin.channel.startswith(OWN_CHANNEL)}
+        self.offers[job.id] = {n: o for n, o in resolver.offers.items() if o.pin.kind == "own"}
         recipe = self.catalog.matrix.recipes[job.cell.recipe]
-        installed = (pin.channel for pins in resolver.environments.values() for pin in pins)
-        others = (channel.removeprefix(OWN_CHANNEL) for channel in installed if channel.startswith(OWN_CHANNEL))
+        others = (pin.job for environment in resolver.environments for pin in environment.pins if pin.job)
         upstream = {name: self.jobs[name] for name in (*job.upstream, *others) if name != job.id}
         job = replace(
             job,
             upstream=tuple(upstream),
-            environments=resolver.environments,
+            environments=tuple(resolver.environments),
             toolchains={v: t for v, t in pinning.entry.toolchains.items() if isinstance(t, Toolchain)},
             recipe=self.files.recipe(recipe, job.rendered),
             sources=self._sources(job, pinning),

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from pipeline.environments.packagetests import BUILD_TOOLS, test_environments
 from pipeline.gpu.suite import requirements as suite_requirements
 from pipeline.model.cell import Cell
 from pipeline.model.job import Output, Rendered, Step
-from pipeline.model.lock import OWN_CHANNEL, TOOLCHAIN_CHANNEL, Pin, RunExports
+from pipeline.model.lock import OWN_CHANNEL, TOOLCHAIN_CHANNEL, Environment, Pin, Role, RunExports
 from pipeline.planning import specs
 from pipeline.planning.pinning import JobPinning
 from pipeline.toolchains.standin import stand_in
@@ -30,7 +31,7 @@ class Resolver:
         self.rendered = rendered
         self.pinning = pinning
         self.offers = dict(upstream)
-        self.environments: dict[str, tuple[Pin, ...]] = {}
+        self.environments: list[Environment] = []
         self._exports: dict[str, tuple[Exports, Exports]] = {}
         self._outputs = {
             o.name: Pin(OWN_CHANNEL + cell.id, o.subdir, o.filename, "", build_number=o.number)
@@ -49,9 +50,9 @@ class Resolver:
         variant = step.variant if isinstance(step, Output) else self.rendered.variant
         build, host = (specs.resolve(step.requirements.get(n, ()), self._outputs, variant) for n in ("build", "host"))
         build += host if step.merged else ()
-        from_build = self._direct_exports(build, self._pin(f"{step.name}/build", build, indirect=False))
+        from_build = self._direct_exports(build, self._pin(Environment(step.name, "build"), build, indirect=False))
         host_pins = self._pin(
-            f"{step.name}/host",
+            Environment(step.name, "host"),
             host + specs.exported(step, from_build, "strong"),
             constraints=specs.exported(step, from_build, "strong_constrains"),
         )
@@ -77,22 +78,27 @@ class Resolver:
     def _pin_checks(self, output: Output) -> None:
         """These prefer the host environment's packages, which saves downloading a second torch."""
         package = f"{output.name} =={output.version} {output.build}"
-        wanted = dict(specs.test_environments(output.tests, package))
-        prefer = self._pin(f"{output.name}/run", [package], prefer=self._hosts(output)) + self._hosts(output)
-        if (gpu := self.rendered.declaration.gpu) and gpu.test:
-            wanted["gpu"] = [package, *suite_requirements(gpu, self.cell.platform)]
-        prefer += tuple(pin for step in self.rendered.steps for pin in self.environments[f"{step.name}/build"])
+        tests = test_environments(output.tests, package)
+        wanted = {Environment(output.name, "test", label=label): written for label, written in tests}
+        prefer = self._pin(Environment(output.name, "run"), [package], prefer=self._hosts(output)) + self._hosts(output)
+        if (gpu := output.declaration.gpu) and gpu.test:
+            wanted[Environment(output.name, "gpu")] = [package, *suite_requirements(gpu, self.cell.platform)]
+        prefer += self._pins_of(self.rendered.steps, "build")
         pins = {pin.name: pin for pin in self._hosts(output)} | self._outputs
-        for name, written in wanted.items():
+        for environment, written in wanted.items():
             requirements = specs.resolve(written, pins)
-            self._pin(f"{output.name}/{name}", requirements, prefer=prefer, indirect=not name.endswith("-build"))
+            self._pin(environment, requirements, prefer=prefer, indirect=not environment.label.endswith(BUILD_TOOLS))
 
     def _hosts(self, output: Output) -> tuple[Pin, ...]:
-        return tuple(pin for step in (output, *self.rendered.staging) for pin in self.environments[f"{step.name}/host"])
+        return self._pins_of((output, *self.rendered.staging), "host")
+
+    def _pins_of(self, steps: Iterable[Step], role: Role) -> tuple[Pin, ...]:
+        found = (each for step in steps for each in self.environments if (each.step, each.role) == (step.name, role))
+        return tuple(pin for environment in found for pin in environment.pins)
 
     def _pin(
         self,
-        name: str,
+        environment: Environment,
         wanted: list[str],
         *,
         constraints: Iterable[str] = (),
@@ -106,8 +112,9 @@ class Resolver:
         own = {name: offer.pin for name, offer in self.offers.items()}
         held = [*constraints, *(spec for spec in axes if specs.spec_name(spec) not in own)]
         cuda = specs.cuda_version(self.cell, self.rendered)
-        self.environments[name] = self.pinning.environment(name, wanted, held, own, cuda, prefer)
-        return self.environments[name]
+        pins = self.pinning.environment(environment.name, wanted, held, own, cuda, prefer)
+        self.environments.append(msgspec.structs.replace(environment, pins=pins))
+        return pins
 
     def _offer_nvcc(self, version: str) -> None:
         self.pinning.toolchain(version)

@@ -191,7 +191,7 @@ def _check(entries: list[Entry]) -> None:
         seen: dict[str, Problem] = {}
         for cell, rendered, candidate in entries:
             reasons = compatibility.problems(rendered.variant, cell.platform)
-            if gpu := rendered.declaration.gpu:
+            for gpu in rendered.suites:
                 try:
                     declared_archs(gpu.device, gpu.archs)
                 except ConfigError as error:

@@ -1,12 +1,13 @@
 """What each environment of a job must hold. It foresees what the engine will ask for, run exports included."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
 from pipeline.base.errors import ConfigError
 from pipeline.config.pins import variant_key
+from pipeline.environments.packagetests import with_value
 from pipeline.model.cell import Cell
 from pipeline.model.job import Document, Output, Rendered, Step
 from pipeline.model.lock import Pin, RunExports
@@ -32,7 +33,7 @@ def required_names(rendered: Rendered) -> dict[str, list[str]]:
     written = [each for step in rendered.steps for name in sections for each in step.requirements.get(name, ())]
     tests = (test.get("requirements", {}) for output in rendered.outputs for test in output.tests)
     written += [each for requirements in tests for specs in requirements.values() for each in specs]
-    written += rendered.declaration.gpu.requirements if rendered.declaration.gpu else ()
+    written += [spec for suite in rendered.suites for spec in suite.requirements]
     names: dict[str, list[str]] = {}
     for each in written:
         names.setdefault(written_name(each), []).extend([each] if isinstance(each, str) else [])
@@ -49,7 +50,7 @@ def axis_constraints(cell: Cell, rendered: Rendered, direct: Iterable[str], *, i
     """Hold packages to the axes of their names, which the builders do only for a requirement with no constraint."""
     names = {variant_key(name): name for name in map(spec_name, direct)}
     constraints = [
-        _with_value(names.get(variant_key(key), key), value)
+        with_value(names.get(variant_key(key), key), value)
         for key, value in cell.values.items()
         if (indirect or variant_key(key) in names) and re.fullmatch(r"\d[\w.*]*( [\w*]+)?", value) and key != "cuda"
     ]
@@ -66,7 +67,7 @@ def resolve(written: Iterable[Written], pins: Mapping[str, Pin], variant: Mappin
         if not isinstance(each, str):
             specs.append(_pinned(next(iter(each.values())), pins))
         elif variant and each == spec_name(each) and (value := variant.get(variant_key(each))):
-            specs.append(_with_value(each, value))
+            specs.append(with_value(each, value))
         else:
             specs.append(each)
     return specs
@@ -83,28 +84,6 @@ def exported(step: Step, exports: Mapping[str, RunExports], *kinds: str) -> list
 def own_exports(output: Output, pins: Mapping[str, Pin]) -> RunExports:
     written = output.requirements.get("run_exports", {})
     return RunExports(**{k.replace("constraints", "constrains"): tuple(resolve(v, pins)) for k, v in written.items()})
-
-
-def test_environments(tests: Sequence[Document], package: str) -> Iterator[tuple[str, list[str]]]:
-    """The name and the specs of each environment that a package's tests make. `package` is its own spec."""
-    for number, test in enumerate(tests, 1):
-        requirements = test.get("requirements", {})
-        if requirements.get("build"):
-            yield f"test{number}-build", list(requirements["build"])
-        if python := test.get("python"):
-            versions = python.get("python_version") or [""]
-            for version in [versions] if isinstance(versions, str) else versions:
-                specs = [package, _with_value("python", version) if version else "python"]
-                yield f"test{number}{version and '-'}{version}", specs + ["pip"] * python.get("pip_check", True)
-        elif "downstream" in test:
-            raise ConfigError("`downstream` tests are not run: add the downstream recipe to the project instead")
-        elif "package_contents" not in test:
-            interpreter = [name for key, name in (("perl", "perl"), ("r", "r-base"), ("ruby", "ruby")) if key in test]
-            yield f"test{number}", [package, *interpreter, *requirements.get("run", ())]
-
-
-def _with_value(name: str, value: str) -> str:
-    return f"{name} {value}.*" if re.fullmatch(r"[\w.]+", value) else f"{name} {value}"
 
 
 def _pinned(pin: dict[str, Any], pins: Mapping[str, Pin]) -> str:

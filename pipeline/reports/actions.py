@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from pipeline.base.credentials import redact
 from pipeline.base.errors import ConfigError, Problem
+from pipeline.base.secrets import redact
 from pipeline.model.result import JobResult, Run
 
 _LOG_LINES = 2000

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
+from pipeline.building.overview import Standing
 from pipeline.gpu.devices import label
-from pipeline.workflows.overview import Standing
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _TAGS = {"failed": "failure", "skipped": "skipped"}

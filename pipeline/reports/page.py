@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import jinja2
 
+from pipeline.building.overview import Standing
 from pipeline.reports.progress import duration
-from pipeline.workflows.overview import Standing
 
 _LOG_BYTES = 200_000
 

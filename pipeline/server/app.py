@@ -20,14 +20,14 @@ from starlette.types import ASGIApp
 from pipeline.base.errors import ConfigError, PipelineError, RefusedError
 from pipeline.base.files import atomic, decode, link_or_copy
 from pipeline.channels.contents import Contents
-from pipeline.channels.folder import Folder
 from pipeline.channels.layout import UPLOADS, Sha256, upload_name
 from pipeline.channels.manifest import NewReceipts, Outcome, Promotion, Publication, Yank
-from pipeline.channels.stored import StoredChannel
+from pipeline.release.stored import StoredChannel
 from pipeline.server import page
 from pipeline.server.access import Access
 from pipeline.server.downloads import Download, within
 from pipeline.server.tokens import Tokens
+from pipeline.storage.folder import Folder
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from pipeline.archives import SUFFIXES
+from pipeline.formats.conda import SUFFIXES
 
 _PART = re.compile(r"\w[\w.+!-]*")
 

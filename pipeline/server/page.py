@@ -7,12 +7,12 @@ from typing import NamedTuple
 import jinja2
 from rattler import Version
 
-from pipeline.channels import gate
 from pipeline.channels.contents import Contents, Listed
 from pipeline.channels.layout import MAIN, SUBDIRS, labelled
 from pipeline.model.lock import package_name
 from pipeline.model.package import Evidence
-from pipeline.store import evidence_name
+from pipeline.records.store import evidence_name
+from pipeline.release import gate
 
 MAX_FILES = 500
 """For each label. The page reads the evidence on every file that it shows."""

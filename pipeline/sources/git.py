@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 
 from pipeline.base import process
-from pipeline.base.credentials import redact
+from pipeline.base.cache import cache_dir, made_once
 from pipeline.base.errors import ConfigError, NetworkError, PipelineError
-from pipeline.base.files import cache_dir, digest, made_once, remove
+from pipeline.base.files import digest, remove
+from pipeline.base.secrets import redact
 
 
 def resolve(url: str, revision: str) -> str:

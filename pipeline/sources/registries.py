@@ -1,22 +1,16 @@
 """Source archives by package URL, through the index that this machine is configured with."""
 
-import configparser
 import os
 import shutil
-import sys
 import tempfile
-import tomllib
 from pathlib import Path
-
-import platformdirs
 
 from pipeline.base import process
 from pipeline.base.download import download, verify
 from pipeline.base.errors import ConfigError, NetworkError, UnavailableError, unknown
 from pipeline.base.events import Progress
-from pipeline.base.files import cache_dir, link_or_copy, read_text, write_bytes
-
-_CARGO_NETWORK_TABLES = ("source", "registries", "registry", "net", "http")
+from pipeline.base.files import link_or_copy
+from pipeline.isolation.registries import cargo_home, pip_settings
 
 
 def fetch_package(purl: str, sha256: str, folder: Path, progress: Progress) -> None:
@@ -33,38 +27,6 @@ def fetch_package(purl: str, sha256: str, folder: Path, progress: Progress) -> N
     if not package.version:
         raise ConfigError(f"{purl} needs a version: {purl}@VERSION")
     verify(fetchers[package.type](package.name, package.version, sha256, folder, progress), "sha256", sha256, purl)
-
-
-def pip_settings() -> dict[str, str]:
-    """pip's index and certificate settings, from its files and the environment, as environment variables."""
-    name = "pip.ini" if sys.platform == "win32" else "pip.conf"
-    folders = (
-        Path("/etc"),
-        Path.home() / ".pip",
-        platformdirs.user_config_path("pip", False, roaming=True),
-        sys.prefix,
-    )
-    parser = configparser.RawConfigParser(strict=False)
-    parser.read([*(Path(folder, name) for folder in folders), os.environ.get("PIP_CONFIG_FILE", "")], "utf-8")
-    settings = {}
-    for option in ("index-url", "extra-index-url", "cert", "trusted-host"):
-        variable = f"PIP_{option.upper().replace('-', '_')}"
-        if value := os.environ.get(variable) or parser.get("global", option, fallback=None):
-            settings[variable] = value
-    return settings
-
-
-def cargo_home() -> Path:
-    """The Cargo folder that all jobs share. Of the user's settings it has only those on where crates come from."""
-    import tomli_w
-
-    home, own = cache_dir("cargo"), Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo", "config.toml")
-    settings = tomllib.loads(read_text(own)) if own.is_file() else {}
-    wanted = tomli_w.dumps({table: settings[table] for table in _CARGO_NETWORK_TABLES if table in settings}).encode()
-    if not (config := home / "config.toml").is_file() or config.read_bytes() != wanted:
-        write_bytes(config, wanted)
-        config.chmod(0o600)
-    return home
 
 
 def _pypi(name: str, version: str, sha256: str, folder: Path, progress: Progress) -> Path:
@@ -111,6 +73,6 @@ def _cargo(name: str, version: str, sha256: str, folder: Path, progress: Progres
 
 
 def _deb(name: str, version: str, sha256: str, folder: Path, progress: Progress) -> Path:
-    from pipeline.base import debian
+    from pipeline.environments import debian
 
     return debian.fetch(name, version, folder, progress)

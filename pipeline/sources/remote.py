@@ -9,13 +9,14 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from pipeline.base.credentials import public_url
+from pipeline.base.cache import cache_dir, made_once
 from pipeline.base.download import download, verify
 from pipeline.base.errors import ConfigError, NetworkError, PipelineError, Problem
 from pipeline.base.events import Progress
-from pipeline.base.files import cache_dir, digest, locked, made_once, remove, sha256_file
-from pipeline.base.unpacking import extract_tar, require_within_limits
+from pipeline.base.files import digest, locked, remove, sha256_file
+from pipeline.base.secrets import public_url
 from pipeline.config.project import SourceMirror
+from pipeline.formats.archives import extract_tar, require_within_limits
 from pipeline.model.job import Document
 from pipeline.model.lock import LockedSource
 from pipeline.sources import git

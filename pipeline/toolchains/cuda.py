@@ -5,9 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pipeline.base.cache import cache_dir, made_once
 from pipeline.base.errors import UnavailableError
 from pipeline.base.events import Progress, silent
-from pipeline.base.files import cache_dir, digest, made_once
+from pipeline.base.files import digest
 from pipeline.base.platforms import this_platform
 from pipeline.model.lock import Toolchain
 from pipeline.toolchains import distribution, machine, nvidia

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from pipeline.base import debian
 from pipeline.base.errors import PipelineError, UnavailableError
 from pipeline.base.events import Progress
 from pipeline.base.files import sha256_file
+from pipeline.environments import debian
 from pipeline.model.lock import Toolchain
 from pipeline.toolchains.compatibility import major_minor
 

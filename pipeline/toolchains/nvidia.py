@@ -7,11 +7,12 @@ from typing import Any
 
 import msgspec
 
+from pipeline.base.cache import cache_dir
 from pipeline.base.download import download
 from pipeline.base.errors import NetworkError, UnavailableError
 from pipeline.base.events import Progress
-from pipeline.base.files import cache_dir, digest, remove
-from pipeline.base.unpacking import extract_tar
+from pipeline.base.files import digest, remove
+from pipeline.formats.archives import extract_tar
 from pipeline.model.lock import Toolchain
 from pipeline.toolchains.compatibility import major_minor
 

@@ -13,7 +13,7 @@ from pipeline.engines.metayaml.renders import Renders
 from pipeline.engines.protocol import Watcher, Workspace, with_phases
 from pipeline.model.cell import Cell
 from pipeline.model.job import Rendered
-from pipeline.model.lock import Pin, is_for_building
+from pipeline.model.lock import Environment, Pin
 
 
 class CondaBuild:
@@ -44,16 +44,16 @@ class CondaBuild:
     def _run(self, action: str, workspace: Workspace, environ: dict[str, str], on_line: Callable[[str], None]) -> None:
         job = workspace.job
         environments = {
-            name: [_package(pin) for pin in _with_own_outputs(name, workspace)]
-            for name in job.environments
-            if is_for_building(name)
+            environment.name: [_package(pin) for pin in _with_own_outputs(environment, workspace)]
+            for environment in job.environments
+            if environment.is_for_building
         }
         request = {
             "recipe": str(Path(workspace.recipe_file).parent),
             "platform": job.cell.platform,
             "variant": job.cell.variant,
             "documents": job.rendered.documents,
-            "declaration": msgspec.structs.replace(job.rendered.declaration, built=job.provenance),
+            "declarations": {output.name: job.declaration(output) for output in job.outputs},
             "sources": [source["path"] for sources in workspace.sources.values() for source in sources],
             "environments": environments,
             "channels": workspace.channels,
@@ -67,11 +67,11 @@ class CondaBuild:
             raise PipelineError("the build failed")
 
 
-def _with_own_outputs(environment: str, workspace: Workspace) -> list[Pin]:
+def _with_own_outputs(environment: Environment, workspace: Workspace) -> list[Pin]:
     own = {output.filename for output in workspace.job.outputs}
-    siblings = (pin for pin in workspace.job.environments[environment] if pin.filename in own)
+    siblings = (pin for pin in environment.pins if pin.filename in own)
     places = (msgspec.structs.replace(pin, channel=Path(workspace.folder, pin.subdir).as_uri()) for pin in siblings)
-    return [*workspace.environments.get(environment, ()), *places]
+    return [*workspace.environments.get(environment.name, ()), *places]
 
 
 def _package(pin: Pin) -> dict[str, object]:

@@ -13,12 +13,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from pipeline.archives import parse_declaration
+from pipeline.base.cache import cache_dir
 from pipeline.base.errors import ConfigError, PipelineError, Problem, nearest
-from pipeline.base.files import cache_dir, digest, read_json, sha256_file, write_bytes
+from pipeline.base.files import digest, read_json, sha256_file, write_bytes
 from pipeline.config.recipes import Recipe
 from pipeline.config.selectors import load_for
 from pipeline.engines.metayaml.builders import HERE, Builder
+from pipeline.formats.conda import parse_declaration
 from pipeline.model.cell import Cell
 from pipeline.model.job import Document, Output, Rendered, Step
 
@@ -74,8 +75,10 @@ class Renders:
         return Rendered(
             engine=self.builder.version,
             staging=answer.staging,
-            outputs=answer.outputs,
-            declaration=parse_declaration(answer.documents[0]["extra"], self.recipe.file),
+            outputs=tuple(
+                msgspec.structs.replace(output, declaration=parse_declaration(document["extra"], self.recipe.file))
+                for output, document in zip(answer.outputs, answer.documents, strict=True)
+            ),
             documents=answer.documents,
         )
 

@@ -14,9 +14,10 @@ from pathlib import Path
 
 import msgspec
 
+from pipeline.base.cache import scratch_folder
 from pipeline.base.errors import ConfigError, UnavailableError, unknown
 from pipeline.base.events import Progress
-from pipeline.base.files import atomic, scratch_folder
+from pipeline.base.files import atomic
 from pipeline.base.mapping import mapped
 from pipeline.environments import installing
 from pipeline.environments.channels import ChannelSource

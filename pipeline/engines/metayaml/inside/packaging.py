@@ -39,7 +39,11 @@ def set_up(request: Document) -> None:
     def _(original: Any, meta: Any, *arguments: Any, **options: Any) -> Any:
         checksums = original(meta, *arguments, **options)
         info = Path(meta.config.info_dir)
-        _write_about(info / "about.json", planned[meta.name()]["extra"], request)
+        _write_about(
+            info / "about.json",
+            planned[meta.name()]["extra"] | {"pipeline": request["declarations"][meta.name()]},
+            request,
+        )
         _complete_tests(info, planned[meta.name()], meta.config)
         return checksums
 
@@ -52,7 +56,7 @@ def _hold(planned: Document, method: str, section: str, field: str) -> None:
 
 def _write_about(file: Path, extra: Document, request: Document) -> None:
     """conda-build's own `channels` and `extra` hold paths of this machine."""
-    fields = {"channels": request["channel_names"], "extra": extra | {"pipeline": request["declaration"]}}
+    fields = {"channels": request["channel_names"], "extra": extra}
     file.write_text(json.dumps(json.loads(file.read_bytes()) | fields, indent=2, sort_keys=True))
 
 

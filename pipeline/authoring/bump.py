@@ -1,0 +1,119 @@
+"""Raises build numbers until no changed cell has a name that the channel has given away."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.base import yamltext
+from pipeline.base.errors import ConfigError, PipelineError, Problem
+from pipeline.base.files import write_bytes
+from pipeline.channels.contents import Contents
+from pipeline.config.project import Project
+from pipeline.model.cell import Selection
+from pipeline.planning.pinning import Locking
+from pipeline.planning.plan import make_plan
+from pipeline.release.admission import key_of
+
+_MOST_STEPS = 99  # one more would reach the usual offset of CUDA builds
+_NUMBER = re.compile(
+    r"""^(?P<key>[^#\n]*?(?<![\w-])number:[ \t]*["']?)(?:(?P<plain>\d+)|(?P<open>\$?\{\{)(?P<expression>.*?)\}\})""",
+    re.MULTILINE,
+)
+
+
+class Bumped(NamedTuple):
+    recipe: str
+    file: Path
+    steps: int
+    collided: list[str]
+
+
+def bump(project: Project, selection: Selection, contents: Contents, dry_run: bool = False) -> list[Bumped]:
+    """A new number changes the keys of the recipes downstream, so this goes on until nothing collides."""
+    originals: dict[Path, bytes] = {}
+    steps: Counter[str] = Counter()
+    first = colliding = _collisions(project, selection, contents, "dry" if dry_run else "write")
+    if dry_run:
+        return [Bumped(recipe, project.recipes[recipe], 1, names) for recipe, names in first.items()]
+    try:
+        while colliding:
+            recipe, names = next(iter(colliding.items()))  # the furthest upstream
+            file = project.recipes[recipe].resolve()
+            originals.setdefault(file, text := file.read_bytes())
+            encoding = yamltext.encoding_of(file)
+            _rewrite(file, raised(text.decode(encoding)).encode(encoding))
+            steps[recipe] += 1
+            first = colliding | first
+            colliding = _collisions(project, selection, contents, "write")
+            if colliding.get(recipe) == names or steps[recipe] > _MOST_STEPS:
+                message = f"raising the build number does not free the name {names[0]}: put it into `build.string`"
+                raise ConfigError(Problem(message, file))
+    except BaseException:
+        for file, text in originals.items():
+            _rewrite(file, text)
+        raise
+    return [Bumped(recipe, project.recipes[recipe], count, first[recipe]) for recipe, count in steps.items()]
+
+
+def raised(recipe: str) -> str:
+    """The text of a recipe with each build number one higher, and all else as it was."""
+    if not (numbers := list(_NUMBER.finditer(recipe))):
+        return _with_first_number(recipe)
+    edits: dict[tuple[int, int], str] = {}
+    for number in numbers:
+        if counter := number if number["plain"] else _counter(recipe, number["expression"]):
+            edits[counter.span("plain")] = str(int(counter["plain"]) + 1)
+        elif earlier := re.fullmatch(r"(\s*\(.*\) \+ )(\d+)(\s*)", number["expression"]):
+            edits[number.span("expression")] = f"{earlier[1]}{int(earlier[2]) + 1}{earlier[3]}"
+        else:
+            edits[number.span("expression")] = f" ({number['expression'].strip()}) + 1 "
+    for (start, end), text in sorted(edits.items(), reverse=True):
+        recipe = recipe[:start] + text + recipe[end:]
+    return recipe
+
+
+def _counter(recipe: str, expression: str) -> re.Match[str] | None:
+    """Where the recipe sets the variable that counts its builds, under `context:` or with `{% set %}`."""
+    for name in re.findall(r"\b(?:\w*_)?(?:build|number|num|buildnumber)\b", expression):
+        setting = rf"""(?:^[ \t]+{name}:[ \t]*|\{{%-?\s*set\s+{name}\s*=\s*)["']?(?P<plain>\d+)\b"""
+        if found := re.search(setting, recipe, re.MULTILINE):
+            return found
+    return None
+
+
+def _with_first_number(recipe: str) -> str:
+    newline = "\r\n" if "\r\n" in recipe else "\n"
+    if block := re.search(r"^build:[ \t]*(?:#.*)?\r?\n(?=(?:[ \t]*(?:#.*)?\r?\n)*([ \t]*))", recipe, re.MULTILINE):
+        return f"{recipe[: block.end()]}{block[1] or '  '}number: 1{newline}{recipe[block.end() :]}"
+    if flow := re.search(r"^build:\s*\{", recipe, re.MULTILINE):
+        return f"{recipe[: flow.end()]}number: 1, {recipe[flow.end() :]}"
+    return recipe.rstrip("\r\n") + f"{newline}{newline}build:{newline}  number: 1{newline}"
+
+
+def _collisions(project: Project, selection: Selection, contents: Contents, locking: Locking) -> dict[str, list[str]]:
+    """By recipe, upstream first: the file names that the channel has yanked, or holds from other inputs."""
+    found: dict[str, list[str]] = {}
+    jobs = {job.id: job for job in make_plan(project, selection, "frozen").jobs}
+    # A job whose requirements changed has no key yet. Only those that may collide are worth a solve.
+    unlocked = tuple(
+        job.id for job in jobs.values() if job.problem and any(contents.find(o.subdir, o.filename) for o in job.outputs)
+    )
+    if unlocked:
+        solved = make_plan(project, Selection(ids=unlocked, platform=selection.platform), locking)
+        jobs |= {job.id: job for job in solved.jobs}
+    for job in jobs.values():
+        for output in job.outputs:
+            places = contents.find(output.subdir, output.filename).values()
+            if places and job.problem and not job.cell.optional:
+                raise PipelineError(f"cannot tell whether {job.id} has changed: {job.problem}")
+            changed = job.key and any(key_of(contents.evidence_on(listed)) != job.key for listed in places)
+            if changed or contents.yanked(output.subdir, output.filename):
+                found.setdefault(job.cell.recipe, []).append(output.filename)
+    return found
+
+
+def _rewrite(file: Path, data: bytes) -> None:
+    mode = file.stat().st_mode
+    write_bytes(file, data)
+    file.chmod(mode)

@@ -1,0 +1,1 @@
+"""`pipeline build` and `pipeline debug`, and the process in which a job runs."""

@@ -1,0 +1,49 @@
+"""`pipeline debug`: a cell's build environment, with its sources in place and its script not run."""
+
+import shlex
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.base.cache import job_folder
+from pipeline.base.errors import PipelineError
+from pipeline.base.events import Progress, silent
+from pipeline.building.workspace import build_environ, lay_out
+from pipeline.checking.packages import Packages
+from pipeline.engines.choice import engine_named
+from pipeline.environments.installing import download
+from pipeline.execution.resources import available
+from pipeline.model.job import Job
+
+
+class Shell(NamedTuple):
+    argv: list[str]
+    folder: Path
+    environ: dict[str, str]
+
+
+@contextmanager
+def debug_shell(job: Job, upstream: Mapping[str, str], command: str | None, progress: Progress) -> Iterator[Shell]:
+    """`upstream` gives the packages of other jobs, by file name. The folder is deleted when the block ends."""
+    if job.problem:
+        raise PipelineError(f"{job.id}: {job.problem}")
+    with job_folder(job.id) as folder:
+        for environment in job.environments:
+            if environment.is_for_building:
+                download(environment.downloads, job.channels, progress)
+        workspace = lay_out(
+            job, folder, Packages(upstream, job.toolchains, folder, progress), available().cores, "", progress
+        )
+        environ = build_environ(workspace)
+        activation = engine_named(job.rendered.engine).prepare_shell(workspace, environ, silent)
+        if sys.platform == "win32":
+            argv = ["cmd.exe", "/d", *(("/c", f'"{activation}" && {command}') if command else ("/k", str(activation)))]
+        else:
+            start = folder / "debug.sh"
+            hook, activate = shlex.quote(environ.pop("BASH_ENV")), shlex.quote(str(activation))
+            start.write_text(f'. {hook}\n. {activate} > /dev/null\nPS1="(debug) \\W\\$ "\n')
+            scripted = f". {shlex.quote(str(start))}; {command or 'exec bash'}"
+            argv = ["bash", "-c", scripted] if command or not sys.stdin.isatty() else ["bash", "--rcfile", str(start)]
+        yield Shell(argv, activation.parent, environ)

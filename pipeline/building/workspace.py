@@ -1,0 +1,87 @@
+"""Lays out a job's folder: copies of its recipe and sources, its locked channels, and its script's environment."""
+
+import shlex
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from pipeline.base import yamltext
+from pipeline.base.events import Progress
+from pipeline.base.files import digest
+from pipeline.checking.packages import Packages
+from pipeline.config.pins import variant_key
+from pipeline.config.project import RECIPE_FILES
+from pipeline.engines.environ import engine_environ
+from pipeline.engines.lockedchannels import pins_package, write_channels
+from pipeline.engines.protocol import Workspace
+from pipeline.isolation.registries import cargo_home, network_settings
+from pipeline.model.job import Job
+from pipeline.planning.specs import cuda_version
+from pipeline.sources import remote, trees
+
+
+def lay_out(job: Job, folder: Path, packages: Packages, cores: int, hook: str, progress: Progress) -> Workspace:
+    """`hook` is bash text for each build script to start with."""
+    assert job.recipe
+    recipe_folder = folder / "project" / "recipes" / job.cell.recipe
+    trees.copy(job.recipe, recipe_folder)
+    recipe_file = next(recipe_folder / name for name in RECIPE_FILES if name in job.recipe.files)
+    _resave(recipe_file)
+    paths = {name: _source(job, name, folder / "sources" / name[:12], progress) for name in job.sources}
+    environments = {
+        each.name: packages.real(each.pins) for each in job.environments if each.pins and each.is_for_building
+    }
+    pins = {
+        name: pins_package(folder / "placeholders", f"pipeline-pins-{name.rpartition('/')[2]}", held)
+        for name, held in environments.items()
+    }
+    locked = [*(pin for held in environments.values() for pin in held), *pins.values()]
+    scripts = (step.script for step in job.rendered.steps if isinstance(step.script, dict))
+    taken = {"python", *(name for script in scripts for name in script.get("env", ()))}
+    # rattler-build would not give a staging script the pins that it reads.
+    values = {key: job.cell.variant[key] for key in job.cell.forced} | job.cell.values
+    variables = {variant_key(key): value for key, value in values.items() if variant_key(key) not in taken}
+    variables |= {"CPU_COUNT": str(cores), "PIPELINE_WHEELS": str(folder / "wheels"), "CARGO_HOME": str(cargo_home())}
+    (folder / "wheels").mkdir()
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    # rattler-build exports the values again, in quotes that would run a `$(...)` in them.
+    again = shlex.quote(f"^export ({'|'.join(variables)})=")
+    unquoted = f'[ ! -f build_env.sh ] || {{ kept=$(grep -avE {again} build_env.sh); echo "$kept" > build_env.sh; }}\n'
+    (folder / "hook.sh").write_text(f"unset BASH_ENV\n{exports}{unquoted}{hook}", encoding="utf-8")
+    return Workspace(
+        job=job,
+        folder=str(folder),
+        recipe_file=str(recipe_file),
+        sources={
+            step.name: [remote.as_path_source(source, paths[digest(source)]) for source in step.sources]
+            for step in job.rendered.steps
+        },
+        channels=write_channels(folder / "channels", locked, job.channels),
+        pins={name: pin.spec for name, pin in pins.items()},
+        environments=environments,
+        variables=variables,
+        secrets=(*network_settings(), *(() if sys.platform == "win32" else ("BASH_ENV",))),
+    )
+
+
+def build_environ(workspace: Workspace) -> dict[str, str]:
+    folder = Path(workspace.folder)
+    driver = cuda_version(workspace.job.cell, workspace.job.rendered)
+    pins = (pin for held in workspace.environments.values() for pin in held)
+    return engine_environ(folder, pins, driver) | {"BASH_ENV": str(folder / "hook.sh")}
+
+
+def _resave(recipe_file: Path) -> None:
+    """The engines and bash cannot read a recipe and its scripts in every form that an editor on Windows saves."""
+    for file in (recipe_file, *filter(Path.is_file, recipe_file.parent.glob("*.sh"))):
+        with suppress(UnicodeDecodeError):  # such as an installer with an archive inside
+            file.write_bytes(file.read_bytes().decode(yamltext.encoding_of(file)).replace("\r\n", "\n").encode())
+
+
+def _source(job: Job, name: str, target: Path, progress: Progress) -> Path:
+    source = job.sources[name]
+    if source.tree:
+        trees.copy(source.tree, target)
+        return target / next(iter(source.tree.files)) if source.tree.single_file else target
+    assert source.locked and job.recipe
+    return remote.fetch(source.written, source.locked, Path(job.recipe.root), progress)

@@ -1,0 +1,1 @@
+"""The one checker: a package's audit, its host tests and its GPU suite."""

@@ -1,0 +1,1 @@
+"""The files through which clients find a channel's packages."""

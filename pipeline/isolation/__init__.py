@@ -1,0 +1,1 @@
+"""What a script, a test or a suite can see and change."""

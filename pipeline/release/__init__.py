@@ -1,0 +1,1 @@
+"""The gate, and the commands that take packages through it."""

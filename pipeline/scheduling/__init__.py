@@ -1,1 +1,0 @@
-"""One ready-queue, and the executors that run its jobs."""

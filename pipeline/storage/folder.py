@@ -1,0 +1,55 @@
+"""A channel's files in a folder."""
+
+import os
+import shutil
+import time
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from pipeline.base import files
+from pipeline.storage.protocol import LOCK
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self.root / name).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def download(self, name: str, target: Path) -> None:
+        shutil.copyfile(self.root / name, target)
+
+    def names(self, folder: str) -> list[str]:
+        return sorted(path.name for path in (self.root / folder).glob("[!.]*"))
+
+    def exists(self, name: str) -> bool:
+        return (self.root / name).exists()
+
+    def write(self, name: str, data: bytes) -> None:
+        files.write_bytes(self.root / name, data)
+
+    def upload(self, source: Path, name: str) -> None:
+        # A copy and not a link, so that nothing done to the source can change a published file.
+        with files.atomic(self.root / name) as partial:
+            shutil.copyfile(source, partial)
+            with partial.open("r+b") as stream:
+                os.fsync(stream.fileno())
+
+    def copy(self, source: str, name: str) -> None:
+        files.link_or_copy(self.root / source, self.root / name)
+
+    def delete(self, name: str) -> None:
+        (self.root / name).unlink(missing_ok=True)
+
+    def delete_older(self, folder: str, seconds: float) -> None:
+        for path in (self.root / folder).glob("*"):
+            with suppress(FileNotFoundError):
+                if path.stat().st_mtime < time.time() - seconds:
+                    files.remove(path)
+
+    def locked(self) -> AbstractContextManager[object]:
+        return files.locked(self.root / LOCK)

@@ -1,0 +1,40 @@
+"""What every kind of storage does. Files are named by relative paths with forward slashes."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
+
+LOCK = ".channel.lock"
+"""The file through which writers take turns."""
+
+
+class Files(Protocol):
+    """Files that can be read."""
+
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file."""
+
+    def download(self, name: str, target: Path) -> None: ...
+
+    def names(self, folder: str) -> list[str]:
+        """The files and folders directly in `folder`."""
+
+
+class Storage(Files, Protocol):
+    """Files that this process writes itself. Each appears whole or not at all."""
+
+    def exists(self, name: str) -> bool: ...
+
+    def write(self, name: str, data: bytes) -> None: ...
+
+    def upload(self, source: Path, name: str) -> None: ...
+
+    def copy(self, source: str, name: str) -> None: ...
+
+    def delete(self, name: str) -> None:
+        """A missing file is fine."""
+
+    def delete_older(self, folder: str, seconds: float) -> None: ...
+
+    def locked(self) -> AbstractContextManager[object]:
+        """Keep other writers out. A holder that dies does not keep them out for good."""

@@ -1,0 +1,159 @@
+"""A channel's files in an S3 bucket. Endpoint, region and credentials are the AWS tools' usual ones."""
+
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import boto3
+import msgspec
+from boto3.exceptions import Boto3Error
+from boto3.s3.transfer import TransferConfig
+from botocore.exceptions import BotoCoreError, ClientError
+
+from pipeline.base.errors import NetworkError
+from pipeline.base.files import decode
+from pipeline.storage.protocol import LOCK
+
+_MISSING = ("NoSuchKey", "404")
+_LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+_TRANSFER = TransferConfig(max_concurrency=4)
+
+
+class _Lease(msgspec.Struct):
+    seconds: float
+    nonce: str
+    """New at each renewal, which is how others see that the holder lives. No two clocks are compared."""
+    schema: int = 1
+
+
+class Bucket:
+    def __init__(self, url: str, client: Any = None, lease_seconds: float = 20) -> None:
+        self.url = url
+        self.bucket, _, prefix = url.removeprefix("s3://").strip("/").partition("/")
+        self.prefix = f"{prefix}/" if prefix else ""
+        self.lease_seconds = lease_seconds
+        self._held_until: float | None = None
+        self._versions: dict[str, str] = {}
+        with self._errors():
+            self.client = client or boto3.client("s3")
+
+    def read(self, name: str) -> bytes | None:
+        with self._errors(*_MISSING):
+            response = self.client.get_object(**self._key(name))
+            self._versions[name] = response["ETag"]
+            return bytes(response["Body"].read())
+        return None
+
+    def download(self, name: str, target: Path) -> None:
+        with self._errors():
+            self.client.download_file(**self._key(name), Filename=str(target), Config=_TRANSFER)
+
+    def names(self, folder: str) -> list[str]:
+        keys = (entry.get("Key") or entry["Prefix"] for entry in self._entries(folder))
+        return sorted(filter(None, (key.removeprefix(f"{self.prefix}{folder}/").strip("/") for key in keys)))
+
+    def exists(self, name: str) -> bool:
+        with self._errors(*_MISSING):
+            self.client.head_object(**self._key(name))
+            return True
+        return False
+
+    def write(self, name: str, data: bytes) -> None:
+        self._check_lease()
+        # Even a writer that stalls past its lease cannot replace what changed since it read it.
+        unchanged = {"IfMatch": self._versions.pop(name)} if name in self._versions else {}
+        with self._errors():
+            self.client.put_object(**self._key(name), Body=data, CacheControl="no-cache", **unchanged)
+
+    def upload(self, source: Path, name: str) -> None:
+        with self._errors():
+            self.client.upload_file(str(source), **self._key(name), Config=_TRANSFER)
+
+    def copy(self, source: str, name: str) -> None:
+        self._check_lease()
+        with self._errors():
+            self.client.copy(self._key(source), **self._key(name), Config=_TRANSFER)
+
+    def delete(self, name: str) -> None:
+        self._check_lease()
+        self._versions.pop(name, None)
+        with self._errors(*_MISSING):
+            self.client.delete_object(**self._key(name))
+
+    def delete_older(self, folder: str, seconds: float) -> None:
+        for entry in self._entries(folder):
+            if "Key" in entry and entry["LastModified"] < datetime.now(UTC) - timedelta(seconds=seconds):
+                self.delete(entry["Key"].removeprefix(self.prefix))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """S3 has no locks, so this is a lease: an object replaced by conditional writes for as long as it is held."""
+        version: str | None = self._acquire()
+        self._versions.clear()
+        done = threading.Event()
+
+        def renew() -> None:
+            nonlocal version
+            while version and not done.wait(self.lease_seconds / 5):
+                with suppress(NetworkError):
+                    version = self._put_lease(self.lease_seconds, IfMatch=version)
+            if not version:
+                self._held_until = 0
+
+        (renewer := threading.Thread(target=renew, daemon=True)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            renewer.join()
+            if version:
+                with suppress(NetworkError):  # it then runs out by itself
+                    self._put_lease(0, IfMatch=version)
+            self._held_until = None
+
+    def _acquire(self) -> str:
+        seen, since = None, 0.0
+        while True:
+            if (data := self.read(LOCK)) != seen:
+                seen, since = data, time.monotonic()
+            if data is None or time.monotonic() - since >= decode(data, _Lease, f"{self.url}/{LOCK}").seconds:
+                condition = {"IfNoneMatch": "*"} if data is None else {"IfMatch": self._versions[LOCK]}
+                if version := self._put_lease(self.lease_seconds, **condition):
+                    return version
+            time.sleep(0.2)
+
+    def _put_lease(self, seconds: float, **condition: str) -> str | None:
+        """The lease's new version, or None if another writer came first."""
+        started, lease = time.monotonic(), msgspec.json.encode(_Lease(seconds, uuid.uuid4().hex))
+        with self._errors(*_LOST_RACE):
+            version = str(self.client.put_object(**self._key(LOCK), Body=lease, **condition)["ETag"])
+            self._held_until = started + seconds * 0.8
+            return version
+        return None
+
+    def _check_lease(self) -> None:
+        if self._held_until is not None and time.monotonic() > self._held_until:
+            raise NetworkError(f"lost the lock on {self.url}; run the command again to finish")
+
+    def _entries(self, folder: str) -> list[dict[str, Any]]:
+        with self._errors():
+            pages = self.client.get_paginator("list_objects_v2").paginate(
+                Bucket=self.bucket, Prefix=f"{self.prefix}{folder}/", Delimiter="/"
+            )
+            return [entry for page in pages for kind in ("Contents", "CommonPrefixes") for entry in page.get(kind, ())]
+
+    def _key(self, name: str) -> dict[str, str]:
+        return {"Bucket": self.bucket, "Key": self.prefix + name}
+
+    @contextmanager
+    def _errors(self, *ignored: str) -> Iterator[None]:
+        try:
+            yield
+        except (ClientError, BotoCoreError, Boto3Error) as error:
+            if not (isinstance(error, ClientError) and error.response["Error"].get("Code") in ignored):
+                raise NetworkError(f"{self.url}: {error}") from None

@@ -1,0 +1,1 @@
+"""`pipeline test` and `pipeline audit`: which packages to check, and where the results go."""

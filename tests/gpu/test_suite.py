@@ -1,0 +1,177 @@
+"""Finding devices, matching packages to them, and judging their suites. CUDA and ROCm drivers are fakes."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from pipeline.environments import installing
+from pipeline.gpu import devices, suite
+from pipeline.gpu.matching import mismatch
+from pipeline.model.package import AuditReport, Declaration, Device, Evidence, GpuSuite
+from support.small_packages import compile_c, fake_cuda_driver, junit, reporting
+
+PASSES = reporting(junit(passed=1))
+
+
+def evidence(test=PASSES, code="sm_86", device="cuda", **options):
+    return Evidence(
+        subdir="linux-64",
+        filename="p-1-0.conda",
+        sha256="a" * 64,
+        declaration=Declaration(gpu=GpuSuite(device, test=test, **options)),
+        audit=AuditReport(archs=tuple(code.split()), cuda="11.0", ptx_cuda="11.8"),
+    )
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    return fake_cuda_driver(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def cards(driver, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))
+    monkeypatch.setenv("FAKE_CUDA", "12020")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return lambda listed: monkeypatch.setenv("FAKE_CARDS", listed)
+
+
+def run_suite(package, prefix, environment=()):
+    return suite.run_shared([package], prefix, environment, print).get(package.sha256)
+
+
+@pytest.mark.parametrize(
+    ("code", "card", "driver", "reason"),
+    [
+        ("sm_86", "8.6", "11.2", ""),
+        ("sm_80", "8.9", "11.2", ""),
+        ("sm_89 compute_89", "8.6", "12.4", "compute capability 8.6"),
+        ("sm_86", "9.0", "12.4", "compute capability 9.0"),
+        ("sm_86 compute_86", "12.0", "12.8", ""),
+        ("sm_75 compute_75", "8.6", "11.6", "PTX, which needs a driver for CUDA 11.8"),
+        ("sm_75", "7.5", "10.2", "supports CUDA 10.2, and the package needs 11.0"),
+        ("sm_90a compute_90a", "10.0", "12.8", "compute capability 10.0"),
+        ("sm_100a", "10.3", "12.9", "compute capability 10.3"),
+        ("compute_100f", "10.3", "12.9", ""),
+        ("compute_100f", "12.0", "12.9", "compute capability 12.0"),
+    ],
+)
+def test_cuda_matching(code, card, driver, reason):
+    found = mismatch(evidence(code=code), Device("cuda", "card", arch=card, cuda=driver))
+    assert reason in found if reason else not found
+
+
+def test_code_that_linking_added_is_no_match():
+    card = Device("cuda", "card", arch="8.0", cuda="12.0")
+    assert "holds sm_90" in mismatch(evidence(code="sm_52 sm_90 compute_52", archs="9.0"), card)
+
+
+@pytest.mark.parametrize(("code", "fits"), [("gfx1100", False), ("gfx90a gfx1101", True), ("gfx11-generic", True)])
+def test_amd_matching(code, fits):
+    assert (not mismatch(evidence(code=code, device="rocm"), Device("rocm", "card", arch="gfx1101"))) == fits
+
+
+def test_the_suite_gets_the_card_that_fits_among_those_granted(cards, monkeypatch, tmp_path):
+    cards("75,86")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    package = evidence(f'echo "$PIPELINE_DEVICE $CUDA_VISIBLE_DEVICES $PREFIX"; {PASSES}')
+    assert suite.could_run(package)
+    receipt = run_suite(package, tmp_path, ["dep-1-0.conda"])
+    assert (receipt.passed, receipt.sha256, receipt.environment) == (True, package.sha256, ("dep-1-0.conda",))
+    assert (receipt.device.name, receipt.device.arch, receipt.device.cuda) == ("Fake 86", "8.6", "12.2")
+    assert receipt.log == f"cuda 6 {tmp_path}"
+
+
+@pytest.mark.parametrize(
+    ("listed", "why"), [("75", "compute capability 7.5"), ("", "cuInit returned 100"), ("crash", "driver crashed")]
+)
+def test_without_a_matching_card_the_suite_stays_pending(cards, tmp_path, listed, why):
+    cards(listed)
+    package = evidence(f"touch {tmp_path}/ran")
+    assert not suite.could_run(package)
+    assert run_suite(package, tmp_path) is None
+    assert why in suite.why_pending(package)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("test", "reason"),
+    [
+        (reporting(junit(passed=2, skipped=5)), ""),
+        (reporting(junit(passed=1, skipped=5)), "1 tests passed, and the recipe declares at least 2"),
+        (reporting(junit(skipped=3)), "all 3 tests were skipped"),
+        (reporting(junit(passed=2, failed=1)), "1 of 3 tests failed: t2"),
+        (reporting(junit()), "its results hold no tests"),
+        (reporting(junit(passed=2)[:-3]), "its results are not valid XML"),
+        (reporting(junit(passed=2).replace("<testsuite>", '<testsuite errors="1">')), "its results count a failure"),
+        (reporting(junit(passed=2).replace("name=", 'status="notrun" name=')), "all 2 tests were skipped"),
+        (reporting(junit(passed=2)) + "; exit 3", "it exited with code 3"),
+        (reporting(junit(passed=2)) + "; kill -SEGV $$", "it crashed with SIGSEGV"),
+        ("true", "it wrote no results"),
+        (f"mkdir $PIPELINE_JUNIT; echo '{junit(passed=1)}' | tee $PIPELINE_JUNIT/{{a,b}}.xml", ""),
+    ],
+)
+def test_judging(cards, tmp_path, test, reason):
+    cards("86")
+    receipt = run_suite(evidence(test, min_tests=2), tmp_path)
+    assert receipt.passed == (not reason)
+    assert receipt.reason.startswith(reason)
+
+
+def test_a_time_out_fails_whatever_was_reported(tmp_path):
+    outcome = suite.rehearse(evidence(f"{PASSES}; sleep 600", timeout=1), tmp_path, print)
+    assert outcome.reason == "it ran past its time-out of 1 s"
+
+
+def test_a_rehearsal_is_on_the_cpu_and_its_log_holds_no_password(tmp_path):
+    test = f"echo $PIPELINE_DEVICE https://me:hunter2hunter2@example.org; {PASSES}"
+    outcome = suite.rehearse(evidence(test), tmp_path, print)
+    assert (outcome.reason, outcome.log) == ("", "cpu https://***@example.org")
+
+
+def test_one_suite_at_a_time_on_each_card(cards, tmp_path):
+    cards("86,86")
+    alone = f"mkdir {tmp_path}/$CUDA_VISIBLE_DEVICES; sleep 0.2; rmdir {tmp_path}/$CUDA_VISIBLE_DEVICES; {PASSES}"
+    with ThreadPoolExecutor(4) as pool:
+        receipts = list(pool.map(lambda _: run_suite(evidence(alone), tmp_path), range(4)))
+    assert [receipt.reason for receipt in receipts] == [""] * 4
+
+
+def test_rocm_devices(tmp_path, monkeypatch):
+    source = """
+        #include <string.h>
+        int hsa_init(void) { return 0; }
+        int hsa_iterate_agents(int (*visit)(long, void *), void *data) { return visit(7, data) + visit(8, data); }
+        int hsa_agent_get_info(long agent, int attribute, void *value) {
+            if (attribute == 17) *(int *)value = agent == 8;
+            else strcpy(value, attribute ? "Fake Radeon" : "gfx1100");
+            return 0;
+        }"""
+    compile_c(tmp_path, "libhsa-runtime64.so.1", source)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    assert devices.detect("rocm") == [Device("rocm", "Fake Radeon", arch="gfx1100")]
+
+
+def test_metal_devices(tmp_path, monkeypatch):
+    report = {"SPDisplaysDataType": [{"_name": "Old"}, {"_name": "Fake M2", "spdisplays_mtlgpufamilysupport": "3"}]}
+    (tmp_path / "system_profiler").write_text(f"#!/bin/sh\necho '{json.dumps(report)}'\n")
+    (tmp_path / "system_profiler").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    assert [device.name for device in devices.detect("metal")] == ["Fake M2"]
+
+
+@pytest.mark.parametrize("kind", ["vulkan", pytest.param("sycl", marks=pytest.mark.slow)])
+def test_the_software_device_is_found_and_marked(kind):
+    package = evidence(code="spirv", device=kind)
+    prefix = installing.tool(suite.requirements(package.declaration.gpu, "linux-64"))
+    assert any(slot.device.software for slot in devices.survey(kind, prefix).slots)
+    assert run_suite(package, prefix).passed
+    assert suite.requirements(package.declaration.gpu, "win-64") == []
+
+
+def test_a_real_device_is_preferred(monkeypatch, tmp_path):
+    slots = tuple(devices.Slot(Device("vulkan", name, software=name == "soft"), {}) for name in ("soft", "real"))
+    monkeypatch.setattr(devices, "survey", lambda *_: devices.Survey(slots, ""))
+    assert run_suite(evidence(device="vulkan"), tmp_path).device.name == "real"

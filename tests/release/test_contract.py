@@ -1,0 +1,268 @@
+"""What every channel that keeps its own index must do: a folder, the server, and S3."""
+
+import pytest
+from msgspec.structs import replace
+
+from pipeline.base.errors import ConfigError, RefusedError
+from pipeline.base.files import remove
+from pipeline.channels.contents import Contents
+from pipeline.channels.manifest import NewReceipts, Promotion, Yank
+from pipeline.model.package import AuditReport, Device, Finding, GpuSuite
+from pipeline.records.store import Store
+from support.channel_kit import (
+    A100,
+    CUDA,
+    PLATFORM,
+    WAIVER,
+    Server,
+    assert_sound,
+    connect,
+    evidence_on,
+    listed,
+    make,
+    minio,
+    new_bucket,
+    publication,
+    publish,
+)
+
+LAVAPIPE = Device("vulkan", "llvmpipe", software=True)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("served")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    with minio(tmp_path_factory.mktemp("minio")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(params=["folder", "server", "s3"])
+def channel(request, tmp_path):
+    if request.param == "folder":
+        opened = connect(str(tmp_path / "a channel"))
+    elif request.param == "s3":
+        opened = connect(new_bucket(endpoint := request.getfixturevalue("s3")), endpoint)
+    else:
+        server = request.getfixturevalue("server")
+        for path in server.root.glob("[!.]*"):
+            remove(path)
+        opened = connect(server.address)
+    yield opened
+    assert_sound(opened)
+
+
+def test_a_release_is_listed_with_its_evidence_and_manifest(channel, tmp_path):
+    packages = [
+        make(tmp_path),
+        make(tmp_path, "data", subdir="noarch"),
+        make(tmp_path, "tool", "1!2.0+x", subdir="win-64"),
+    ]
+    outcome = publish(channel, *packages)
+    contents = Contents(channel.files)
+    assert listed(channel) == sorted(package.filename for package in packages)
+    assert contents.releases("main") == list(outcome.releases)
+    store = Store(tmp_path / "store")
+    fetched = {e.sha256: e for e in (contents.fetch(each, store) for each in contents.packages("main"))}
+    for path, evidence in packages:
+        assert fetched[evidence.sha256] == evidence
+        assert store.path(evidence).read_bytes() == path.read_bytes()
+
+
+def test_a_dry_run_changes_nothing(channel, tmp_path):
+    assert [package.new for package in publish(channel, make(tmp_path), dry_run=True).packages] == [True]
+    assert channel.files.read("noarch/repodata.json") is None
+    assert not (tmp_path / "a channel").exists()
+
+
+def test_the_same_inputs_again_change_nothing(channel, tmp_path):
+    publish(channel, first := make(tmp_path, text="built on Monday"))
+    before = channel.files.read(f"{PLATFORM}/repodata_shards.msgpack.zst")
+    for again in (first, make(tmp_path, text="built on Tuesday")):
+        assert [package.new for package in publish(channel, again).packages] == [False]
+    assert channel.files.read(f"{PLATFORM}/{first.filename}") == first.path.read_bytes()
+    assert channel.files.read(f"{PLATFORM}/repodata_shards.msgpack.zst") == before
+    assert len(Contents(channel.files).releases("main")) == 1
+
+
+@pytest.mark.parametrize(("held", "asked"), [("main", "main"), ("staging", "main"), ("main", "nightly")])
+def test_other_inputs_under_a_published_name_refuse_the_whole_release(channel, tmp_path, held, asked):
+    publish(channel, first := make(tmp_path), label=held)
+    with pytest.raises(RefusedError, match=r"tool-1.0-h0_0.* changed: source\n  Next: run `pipeline bump "):
+        publish(channel, make(tmp_path, "other"), make(tmp_path, source="b"), label=asked)
+    assert [name for label in {held, asked} for name in listed(channel, label)] == [first.filename]
+
+
+def test_no_label_and_no_waiver_takes_a_defective_package(channel, tmp_path):
+    def gpu(name):
+        return make(tmp_path, name, gpu=replace(CUDA, min_tests=2))
+
+    defective = {
+        "import failed": make(tmp_path, "a").having(host="failed", reason="import failed"),
+        "has not been audited": make(tmp_path, "b").having(audit=None),
+        "audit failed": make(tmp_path, "c").having(audit=AuditReport((Finding("arch-missing", "no sm_80"),))),
+        "has no tests": make(tmp_path, "d").having(host="none"),
+        "GPU suite failed on A100": gpu("e").tested("passed", "failed"),
+        "GPU suite failed on T4": gpu("f").tested("failed", device=replace(A100, name="T4")).tested("passed", "passed"),
+        "its receipt from A100": gpu("g").tested("skipped", "skipped", passed=True),
+        "does not show 2 or more": gpu("h").tested("passed"),
+        "its receipt from llvmpipe": gpu("i").tested("passed", "passed", device=LAVAPIPE),
+    }
+    for options in ({}, {"label": "staging"}, {"waiver": WAIVER}):
+        with pytest.raises(RefusedError) as refusal:
+            publish(channel, make(tmp_path), *defective.values(), **options)
+        lines = str(refusal.value).splitlines()
+        for reason, package in defective.items():
+            assert any(package.filename in line and reason in line for line in lines)
+    assert listed(channel) == listed(channel, "staging") == []
+
+
+def test_a_reason_for_having_no_tests_is_enough(channel, tmp_path):
+    publish(channel, package := make(tmp_path, no_tests="headers only").having(host="none"))
+    assert listed(channel) == [package.filename]
+
+
+def test_a_pending_suite_needs_a_waiver_which_is_published(channel, tmp_path):
+    pending, tested = make(tmp_path, gpu=CUDA), make(tmp_path, "tested", gpu=CUDA).tested("passed")
+    for package, waiver in [
+        (pending, None),
+        (pending, replace(WAIVER, reason=" ")),
+        (pending.having(waiver=WAIVER), None),
+        (pending.having(receipts=tested.evidence.receipts), None),
+    ]:
+        with pytest.raises(RefusedError, match=r"tool-1.0-h0_0.* pending\n  Next: run `pipeline test`.*--waive-gpu"):
+            publish(channel, package, tested, waiver=waiver)
+    publish(channel, pending, tested, waiver=WAIVER)
+    assert not publish(channel, pending).packages[0].new
+    assert (evidence_on(channel, pending).waiver, evidence_on(channel, tested).waiver) == (WAIVER, None)
+
+
+def test_a_software_device_counts_only_where_the_recipe_allows_it(channel, tmp_path):
+    strict, lenient = (
+        make(tmp_path, name, gpu=GpuSuite("vulkan", test="t", allow_software=allowed)).tested("passed", device=LAVAPIPE)
+        for name, allowed in (("strict", False), ("lenient", True))
+    )
+    with pytest.raises(RefusedError, match="only on a software device"):
+        publish(channel, strict)
+    publish(channel, lenient)
+    assert listed(channel) == [lenient.filename]
+
+
+def test_evidence_must_describe_the_file(channel, tmp_path):
+    gpu, changed, misnamed, junk = (
+        make(tmp_path, gpu=CUDA),
+        make(tmp_path, "b"),
+        make(tmp_path, "c"),
+        make(tmp_path, "d"),
+    )
+    changed.path.write_bytes(make(tmp_path, "b", text="edited").path.read_bytes())
+    junk.path.write_bytes(b"junk")
+    for package, reason in [
+        (gpu.having(declaration=replace(gpu.evidence.declaration, gpu=None)), "not what the package itself declares"),
+        (changed, "changed since it was tested|does not have the SHA-256"),
+        (misnamed.having(filename="other-1.0-h0_0.tar.bz2"), f"it holds {PLATFORM}/c-1.0-h0_0"),
+        (junk, "not a readable conda package|does not have the SHA-256"),
+    ]:
+        with pytest.raises(RefusedError, match=reason):
+            publish(channel, package)
+    request, files = publication(make(tmp_path, "e"), make(tmp_path, "f"))
+    with pytest.raises(RefusedError, match="no evidence that it is the build of f-h0"):
+        channel.publish(replace(request, evidence=request.evidence[:1]), files)
+    assert listed(channel) == []
+
+
+def test_staging_receipts_and_promotion_keep_the_bytes(channel, tmp_path):
+    cpu, gpu = make(tmp_path, build="cpu"), make(tmp_path, build="gpu", gpu=CUDA)
+    publish(channel, cpu, gpu, label="staging")
+    with pytest.raises(RefusedError, match=r"gpu_0.* pending.*\n  Next: run `pipeline test --channel "):
+        channel.promote(Promotion())
+    assert (listed(channel), listed(channel, "staging")) == ([], [cpu.filename, gpu.filename])
+    with pytest.raises(RefusedError, match="other bytes"):
+        channel.add_receipts(NewReceipts(PLATFORM, gpu.filename, (cpu.receipt("passed"),)))
+    gpu.report(channel, "passed")
+    publish(channel, cpu, gpu, label="staging")  # a builder that knows of no receipt must not erase it
+    channel.promote(Promotion())
+    assert (listed(channel), listed(channel, "staging")) == ([cpu.filename, gpu.filename], [])
+    assert channel.files.read(f"{PLATFORM}/{gpu.filename}") == gpu.path.read_bytes()
+    assert evidence_on(channel, gpu).gpu == "passed"
+    assert channel.promote(Promotion()).packages == ()
+
+
+def test_a_waiver_promotes_a_pending_release_and_never_a_failed_one(channel, tmp_path):
+    pending, failing = make(tmp_path, gpu=CUDA), make(tmp_path, "failing", gpu=CUDA)
+    (release,) = publish(channel, pending, label="staging").releases
+    publish(channel, failing, label="staging")
+    failing.report(channel, "failed")
+    with pytest.raises(RefusedError, match=r"pipeline yank .*--release"):
+        channel.promote(Promotion(waiver=WAIVER))
+    with pytest.raises(RefusedError, match="GPU suite failed"):
+        publish(channel, failing, waiver=WAIVER)
+    with pytest.raises(ConfigError, match="unknown staged release"):
+        channel.promote(Promotion(releases=("0" * 12,)))
+    channel.promote(Promotion(releases=(release.id,), waiver=WAIVER))
+    assert listed(channel) == [pending.filename]
+    assert evidence_on(channel, pending).waiver == WAIVER
+
+
+def test_a_receipt_for_a_rebuild_does_not_release_the_staged_bytes(channel, tmp_path):
+    publish(channel, staged := make(tmp_path, gpu=CUDA), label="staging")
+    rebuilt = make(tmp_path, gpu=CUDA, text="again").tested("passed")
+    with pytest.raises(RefusedError, match="for the file in staging"):
+        publish(channel, rebuilt)
+    staged.report(channel, "passed")
+    publish(channel, rebuilt)
+    assert channel.files.read(f"{PLATFORM}/{staged.filename}") == staged.path.read_bytes()
+
+
+def test_a_yank_covers_every_label_for_good(channel, tmp_path):
+    bad, good = make(tmp_path), make(tmp_path, build="good")
+    for label in ("nightly", "staging", "main"):
+        publish(channel, bad, good, label=label)
+    assert (
+        channel.yank(Yank(bad.filename)) == channel.yank(Yank(bad.filename)) == [f"label/nightly/{PLATFORM}", PLATFORM]
+    )
+    assert listed(channel) == listed(channel, "nightly") == [good.filename]
+    assert channel.files.read(f"{PLATFORM}/{bad.filename}") == bad.path.read_bytes()
+    with pytest.raises(RefusedError, match="yanked"):
+        publish(channel, bad, label="staging")
+    with pytest.raises(ConfigError, match=f"did you mean '{good.filename}'"):
+        channel.yank(Yank("tool-1.0-goof_0.tar.bz2"))
+
+
+def test_a_release_that_lost_a_package_is_not_promoted(channel, tmp_path):
+    cpu, gpu = make(tmp_path, build="cpu"), make(tmp_path, build="gpu")
+    publish(channel, cpu, gpu, label="staging")
+    channel.yank(Yank(gpu.filename))
+    with pytest.raises(RefusedError, match=f"{gpu.filename} was yanked"):
+        channel.promote(Promotion())
+    publish(channel, fixed := make(tmp_path, version="1.1"), label="staging")
+    assert "stays in staging" in channel.promote(Promotion()).notes[0]
+    assert listed(channel) == [fixed.filename]
+
+
+def test_running_again_uploads_only_what_a_failed_run_did_not(channel, tmp_path):
+    packages = [make(tmp_path, f"part{n}") for n in range(4)]
+    first, second = [], []
+
+    def fail_at_the_third(text):
+        first.append(text)
+        if len(first) == 3:
+            raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        channel.publish(*publication(*packages), fail_at_the_third)
+    assert listed(channel) == []
+    channel.publish(*publication(*packages), second.append)
+    assert second == [f"uploading {package.filename}" for package in packages[2:]]
+    assert listed(channel) == [package.filename for package in packages]
+
+
+def test_changing_a_channel_that_does_not_exist_is_an_error(channel):
+    with pytest.raises(ConfigError, match="there is no channel"):
+        channel.promote(Promotion())
+    with pytest.raises(ConfigError, match="there is no channel"):
+        channel.yank(Yank("tool-1.0-h0_0.conda"))

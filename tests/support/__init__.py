@@ -1,0 +1,1 @@
+"""What the tests share. `plugin` holds the fixtures."""

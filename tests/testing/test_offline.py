@@ -1,0 +1,49 @@
+"""A real Vulkan package, from its build to a user's machine, by way of a node with no network."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from pipeline.environments.installing import tool
+from pipeline.records.store import Store
+from support.projects import REPOSITORY
+
+pytestmark = pytest.mark.slow
+
+
+def test_build_stage_bundle_run_offline_promote_install(project, tmp_path):
+    project.use_conda_forge()
+    shutil.copytree(REPOSITORY / "recipes/rust-backend", project.root / "recipes/rust-backend")
+    project.write("variants/vulkan.yaml", "recipes: [rust-backend]\nmatrix: {feature: [vulkan]}")
+    project.edit("recipes/rust-backend/recipe.yaml", "      min_tests:", "      allow_software: true\n      min_tests:")
+    (job,) = project.build().values()
+    assert job["tests"] == {"host": "passed", "gpu": "passed", "software": True}
+
+    # Without the build host's own receipt, only the node's can open the gate.
+    (evidence_file,) = project.output.glob("evidence/*/*.json")
+    evidence_file.write_text(json.dumps(json.loads(evidence_file.read_text()) | {"receipts": []}))
+    (evidence,) = Store(project.output).all()
+    channel = tmp_path / "channel"
+    project.run("publish", channel, "--label", "staging")
+    assert "pending" in project.run("promote", channel, code=3).stderr
+
+    project.run("test", "--channel", channel, "--bundle", tmp_path / "vulkan.tar")
+    subprocess.run(["tar", "xf", "vulkan.tar"], cwd=tmp_path, check=True)
+    offline = ["unshare", "--map-root-user", "--net", "env", "-i", "PATH=/usr/bin:/bin"]
+    routes = subprocess.check_output([*offline, "cat", "/proc/net/route"], text=True)
+    assert routes.splitlines()[1:] == []
+    assert "(software device)" in subprocess.check_output([*offline, tmp_path / "vulkan/run"], text=True)
+    project.run("test", "--channel", channel, "--receipts", tmp_path / "vulkan/receipts.json", "--require-gpu")
+    project.run("promote", channel)
+    (receipt,) = Store(channel).get(evidence.subdir, evidence.filename).receipts
+    assert (receipt.passed, receipt.sha256) == (True, evidence.sha256)
+
+    prefix = tmp_path / "user"
+    channels = ["--override-channels", "-c", channel.as_uri(), "-c", "conda-forge"]
+    conda = [tool(["conda"]) / "bin/conda", "create", "--yes", "--prefix", prefix, *channels]
+    subprocess.run([*conda, "rust-backend-vulkan", "mesa-lavapipe"], check=True)
+    matrix = project.write("matrix.txt", "1 2\n3 4\n")
+    product = subprocess.check_output([prefix / "bin/rust-backend", "multiply", matrix, matrix], text=True)
+    assert list(map(float, product.split())) == [7, 10, 15, 22]
