@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from conda_build import build as conda_build
-from conda_build import environ, render, source, utils, windows
+from conda_build import environ, render, utils, windows
 from conda_build.config import Config
 
-from . import common, packaging
+from . import common, packaging, sources
 from .common import Document, around
 from .locking import Environments
 
@@ -28,7 +28,7 @@ def build(request: Document, only_prepare: bool) -> None:
     config = _config(request)
     Environments(request).take_over()
     packaging.set_up(request)
-    _provide_sources(request["sources"])
+    sources.provide(request["sources"])
     _run_scripts_with(request["variables"], secrets)
     try:
         ((meta, download, reparse),) = render.render_recipe(request["recipe"], config, bypass_env_check=True)
@@ -47,25 +47,6 @@ def _config(request: Document) -> Any:
 
     mambabuild.boa_config.is_mambabuild = True
     return mambabuild.prepare(**options, channel=request["channels"], override_channels=True)
-
-
-def _provide_sources(paths: list[str]) -> None:
-    """conda-build still unpacks and patches them. The recipe in the package keeps its own addresses."""
-
-    @around(source, "provide")
-    def _(original: Any, meta: Any) -> Any:
-        local = meta.copy()
-        written = [each for each in meta.get_section("source") if each]
-        local.meta["source"] = [_local_source(each, Path(path)) for each, path in zip(written, paths, strict=True)]
-        return original(local)
-
-
-def _local_source(written: Document, path: Path) -> Document:
-    kept = {key: value for key, value in written.items() if key in ("folder", "patches", "no_hoist")}
-    if path.is_dir() or "url" not in written:
-        return kept | {"path": str(path)}
-    name = written.get("fn") or path.name
-    return kept | {"url": path.as_uri(), "fn": f"{name}.tar.gz" if name.endswith(".crate") else name}
 
 
 def _run_scripts_with(variables: dict[str, str], secrets: dict[str, str]) -> None:
