@@ -11,7 +11,7 @@ from pipeline.audit.devicecode import Code
 from pipeline.audit.installed import Installed
 from pipeline.base.errors import unknown
 from pipeline.base.mapping import Bytes, mapped
-from pipeline.base.secrets import redact
+from pipeline.base.secrets import known, redact
 from pipeline.formats import conda, elf
 from pipeline.model.archs import in_order
 from pipeline.model.package import AuditReport, Finding
@@ -25,14 +25,14 @@ def audit(
     prefix: Path,
     run_packages: Collection[str],
     *,
-    secrets: frozenset[str],
+    secrets: frozenset[str] = frozenset(),
     build_paths: Sequence[str] = (),
 ) -> AuditReport:
     """Check `package`, which is installed in `prefix`. Of all else there, only `run_packages` may meet its needs."""
     declaration = conda.declaration(package)
     info = {f"info/{name}": data for name, data in conda.read_info(package).items()}
     installed = Installed(conda.read_info_json(package, "index.json")["name"], prefix, run_packages)
-    needles = [secret.encode(errors="surrogateescape") for secret in secrets if secret]
+    needles = [secret.encode(errors="surrogateescape") for secret in secrets | known() if secret]
 
     leaks = [n for n, data in info.items() if _holds(data, needles) or metadata.holds_url_credential(n, data)]
     code: dict[str, set[Code]] = {}

@@ -1,51 +1,158 @@
-"""Keeps tokens and passwords out of everything that is shown or stored."""
+"""The one owner of secrets: it knows them, and keeps them out of everything that is shown or stored.
+
+A value is secret because of where it came from: a recipe declared it (`remember`), it was put into an address
+(`substitute`), or it lies in a credentials file. Variables that look like secrets are added to those.
+"""
 
 import os
 import re
-from functools import cache
-from urllib.parse import unquote
+from collections.abc import Iterator, Mapping
+from functools import cache, lru_cache
+from urllib.parse import quote
 
-_USERINFO = re.compile(r"(?<=://)([^/\s@'\"]+)@")
-_PATH_TOKEN = re.compile(r"(https?://[^/\s]+(?:/conda)?)/t/([^/\s]+)")
-_SECRET_NAME = re.compile(r"TOKEN|PASSWORD|PASSWD|SECRET|API_KEY", re.IGNORECASE)
-_SHORTEST_SECRET = 8  # anything shorter also occurs in ordinary text
+from pipeline.base import secretshapes as shapes
+from pipeline.base.errors import ConfigError
+from pipeline.base.secretshapes import is_secret
+
+__all__ = [
+    "handover",
+    "is_secret",
+    "known",
+    "public_url",
+    "redact",
+    "remember",
+    "remember_address",
+    "secrets_in",
+    "substitute",
+    "take_over",
+]
+
+_HIDDEN = "***"
+_VARIABLE = re.compile(r"\$\{?(\w+)\}?")
+_FOLDER = re.compile(r"file:|[./~]|\w:")
+_SHORTEST = 4  # `1` or `on` is in every log and package
 _remembered: set[str] = set()
+_in_addresses: dict[str, str] = {}
+"""Each secret that is part of an address, and what stands for it in public."""
 
 
-def public_url(url: str) -> str:
-    """`url` without its `user:password@` and its `/t/TOKEN`."""
-    return _PATH_TOKEN.sub(r"\1", _USERINFO.sub("", url))
+def remember(*values: str) -> None:
+    """Treat `values` as secret for the rest of this process, whatever they look like."""
+    _remembered.update(value.strip() for value in values if len(value.strip()) >= _SHORTEST)
+
+
+def remember_address(url: str) -> None:
+    """Note the credentials in a channel's address. In one of those, `/t/TOKEN` may stand anywhere."""
+    if _FOLDER.match(url):
+        return
+    deeper = (token for token in re.findall(r"/t/([^/?#]+)", url) if not shapes.is_plain(token))
+    expanded_by_the_shell = (part for part in url.split("/")[3:] if part in _of_this_machine())
+    for secret in (*shapes.secrets_in(url), *deeper, *expanded_by_the_shell):
+        _in_addresses.setdefault(secret, _HIDDEN)
+
+
+def substitute(address: str, what: str = "a channel's address") -> str:
+    """Fill each `$NAME` of an address from the environment.
+
+    The values are secret from then on, except for folders, hosts, and path segments that are plain names.
+    """
+
+    def value_of(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise ConfigError(f"{what} uses ${match[1]}, which is not set: export it")
+        return os.environ[match[1]].strip()  # a token that was read from a file ends in a line break
+
+    def fill(match: re.Match[str]) -> str:
+        value, before = value_of(match), _VARIABLE.sub(value_of, address[: match.start()])
+        if re.search(r"://[^/]*$", before) and re.match(r"[^/]*@", address[match.end() :]):
+            return quote(value, safe="%:", errors="surrogateescape")
+        for secret in _secret_parts(match[1], value, before):
+            _in_addresses[secret] = f"${match[1]}" if secret == value else _HIDDEN
+        return value
+
+    remember_address(filled := _VARIABLE.sub(fill, address))
+    return filled
+
+
+def _secret_parts(name: str, value: str, before: str) -> Iterator[str]:
+    """What is secret of a value that follows `before` in an address."""
+    if not value or _FOLDER.match(before + value):
+        return
+    if f"/{before}".endswith("/t/") or value in shapes.secrets_of(name, value):
+        yield value
+    elif server := re.match(r"[\w+]+://[^/]*", before + value):
+        path = (before + value)[max(server.end(), len(before)) :]
+        if tokens := [part for part in re.split(r"[/?&=]", path) if part and not shapes.is_plain(part)]:
+            yield from [value] if path == value and not value.startswith("/") else tokens
 
 
 def secrets_in(text: str) -> set[str]:
     """The passwords and tokens in the URLs that `text` holds."""
-    found = {userinfo.rpartition(":")[2] for userinfo in _USERINFO.findall(text)}
-    found |= {token for _, token in _PATH_TOKEN.findall(text)}
-    return {form for secret in found for form in (secret, unquote(secret)) if len(form) >= _SHORTEST_SECRET}
+    return set(filter(shapes.is_distinctive, shapes.secrets_in(text)))
 
 
-@cache
-def environment_secrets() -> frozenset[str]:
-    """Secrets that this process was given: those in URLs, such as a proxy's, and those named as secrets."""
-    found = {secret for value in os.environ.values() for secret in secrets_in(value)}
-    return frozenset(found) | {
-        value
-        for name, value in os.environ.items()
-        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET and not value.startswith("/")
-    }
+def handover() -> dict[str, str]:
+    """What a job's process must `take_over`, through a pipe. It finds the machine's other secrets by itself."""
+    table = dict.fromkeys(tuple(_remembered), "") | _in_addresses
+    return {secret: shown for secret, shown in table.items() if not re.search("[\ud800-\udfff]", secret)}
 
 
-def remember(*values: str) -> None:
-    """Treat `values` as secret for the rest of this process."""
-    _remembered.update(filter(None, values))
+def take_over(table: Mapping[str, str]) -> None:
+    remember(*(secret for secret, shown in table.items() if not shown))
+    _in_addresses.update({secret: shown for secret, shown in table.items() if shown})
 
 
 def known() -> frozenset[str]:
-    return environment_secrets().union(_remembered)
+    """Every secret, in each form in which it may turn up."""
+    return frozenset(_known())
+
+
+def _known() -> tuple[str, ...]:
+    return _longest_first(frozenset(_remembered), frozenset(_in_addresses))
+
+
+@lru_cache(maxsize=1)
+def _longest_first(declared: frozenset[str], in_addresses: frozenset[str]) -> tuple[str, ...]:
+    """In this order, hiding one secret never leaves the ends of a longer one."""
+    secrets = declared.union(filter(shapes.is_distinctive, in_addresses), _of_this_machine())
+    found = {form for secret in secrets for form in shapes.forms(secret) if len(form) >= _SHORTEST}
+    return tuple(sorted(found, key=lambda form: (-len(form), form)))
+
+
+@cache
+def _of_this_machine() -> frozenset[str]:
+    from pipeline.base.credentials import stored_secrets
+
+    in_variables = (secret for name, value in os.environ.items() for secret in shapes.secrets_of(name, value))
+    return frozenset(filter(shapes.is_distinctive, (*in_variables, *stored_secrets())))
+
+
+def public_url(url: str) -> str:
+    """`url` without its credentials. One that cannot be left out becomes the `$NAME` that it came from."""
+    url = shapes.PATH_TOKEN.sub(r"\1", shapes.USERINFO.sub("", url))
+    for secret, shown in sorted(_in_addresses.copy().items(), key=lambda item: -len(item[0])):
+        if secret in url:
+            url = re.sub(rf"(^|/)t/{re.escape(secret)}(?![^/?#\s])", "", url)
+            if not shapes.is_plain(secret) or (shown != _HIDDEN and shapes.is_distinctive(secret)):
+                url = _replace(url, secret, shown)
+    return shapes.QUERY_TOKEN.sub(lambda match: match[0] if match[2][0] == "$" else match[1] + _HIDDEN, url)
 
 
 def redact(text: str, secrets: frozenset[str] = frozenset()) -> str:
-    text = _PATH_TOKEN.sub(r"\1/t/***", _USERINFO.sub("***@", text))
-    for secret in secrets | known():
-        text = text.replace(secret, "***")
-    return text
+    """`text` with stars for every known secret, and for all that is shaped like a token or placed like one."""
+    for secret in (*secrets, *_known()):
+        if secret in text:
+            text = _replace(text, secret, _HIDDEN)
+    if "/" in text:
+        text = shapes.PATH_TOKEN.sub(rf"\1/t/{_HIDDEN}", shapes.USERINFO.sub(f"{_HIDDEN}@", text))
+        text = shapes.QUERY_TOKEN.sub(rf"\1{_HIDDEN}", text)
+    return shapes.TOKEN.sub(_HIDDEN, text)
+
+
+def _replace(text: str, secret: str, shown: str) -> str:
+    if len(secret) >= shapes.DISTINCT_LENGTH:
+        return text.replace(secret, shown)
+    return re.sub(rf"(?<![A-Za-z\d]){re.escape(secret)}(?![A-Za-z\d])", shown, text)
+
+
+environment_secrets = known  # until testing/audit.py no longer asks

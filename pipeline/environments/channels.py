@@ -1,33 +1,30 @@
 """The channels to solve against: their lock names, their addresses and their credentials."""
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from pipeline.base.errors import ConfigError
-from pipeline.base.secrets import public_url, secrets_in
+from pipeline.base.secrets import public_url, secrets_in, substitute
 from pipeline.model.channel import ChannelSource
 
 __all__ = ["CONDA_FORGE", "ChannelSource", "channel_secrets", "channel_sources"]
-
-_VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
 
 def channel_sources(written: Iterable[str], root: Path, mirrors: dict[str, str]) -> tuple[ChannelSource, ...]:
     """Resolve channels as a user writes them: names, URLs, or folders relative to `root`.
 
-    `$NAME` takes a value from the environment, which keeps tokens out of the project's files.
+    `$NAME` takes a value from the environment, which keeps tokens out of the project's files. A name holds no
+    secret, so it stays the same when a token changes.
     """
     sources: dict[str, ChannelSource] = {}
     for text in written:
-        location = _VARIABLE.sub(_environment_value, mirrors.get(text, text))
+        location = substitute(mirrors.get(text, text))
         folder = root / Path(location).expanduser()
         if "://" not in location and (re.match(r"[./~]|\w:", location) or (folder / "noarch").is_dir()):
             location = folder.resolve().as_uri()
         if text in mirrors or ("://" not in location and "$" not in text):
-            name = text
+            name = text if "$" in text else public_url(text)
         elif location.startswith("file:"):
             name = unquote(location.rstrip("/").rpartition("/")[2])
         else:
@@ -40,12 +37,6 @@ def channel_sources(written: Iterable[str], root: Path, mirrors: dict[str, str])
 
 def channel_secrets(channels: Iterable[ChannelSource]) -> frozenset[str]:
     return frozenset(secret for channel in channels for secret in secrets_in(channel.location))
-
-
-def _environment_value(match: re.Match[str]) -> str:
-    if match[1] not in os.environ:
-        raise ConfigError(f"a channel's address uses ${match[1]}, which is not set: export it")
-    return os.environ[match[1]]
 
 
 CONDA_FORGE = (ChannelSource("conda-forge", "conda-forge"),)

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import platformdirs
 import rattler
 from rattler import BuildString, GenericVirtualPackage, PackageName, PackageRecord, RepoDataRecord, Version
 from rattler.exceptions import GatewayError, InvalidMatchSpecError, SolverError
-from rattler.networking import AddHeadersMiddleware, AuthenticationMiddleware, Client, RetryMiddleware
+from rattler.networking import AddHeadersMiddleware, AuthenticationMiddleware, Client, MirrorMiddleware, RetryMiddleware
 
+from pipeline.base.credentials import in_userinfo, stored_for
 from pipeline.base.errors import ConfigError, NetworkError, PipelineError, UnavailableError
 from pipeline.base.files import sha256_file
 from pipeline.base.platforms import this_platform
@@ -36,15 +36,27 @@ def package_cache() -> Path:
 
 
 def client(channels: Iterable[ChannelSource]) -> Client:
-    """Sends each channel its own credentials: from its URL, or else `.netrc` and rattler's auth file."""
-    private = [(urlsplit(channel.token_url), header) for channel in channels if (header := channel.authorization)]
+    """Sends each channel its own credentials: from its address, or else from rattler's auth file and `.netrc`.
 
-    def headers(host: str, path: str) -> dict[str, str] | None:
-        matching = (header for url, header in private if host == url.hostname and path.startswith(url.path))
-        return next(({"Authorization": header} for header in matching), None)
-
+    rattler is only ever given public addresses, since it writes them to its caches and to every prefix. The
+    credentials are put in as a request leaves. Its hook for headers is not told the port, so each channel first gets
+    a host name of its own, and two servers on one machine never see each other's password.
+    """
+    remote = {f"channel-{n}.invalid": each for n, each in enumerate(channels) if each.url.startswith("http")}
+    for channel in remote.values():
+        stored_for(channel.url)  # a damaged file gets its error here, since rattler passes over it
+    passwords = {alias: found.headers for alias, each in remote.items() if (found := in_userinfo(each.location))}
+    if not passwords and all(each.url == each.token_url for each in remote.values()):
+        return Client([RetryMiddleware(), AuthenticationMiddleware()])
+    aliases = {url: [f"https://{alias}/"] for alias, each in remote.items() for url in (each.url, each.token_url)}
     return Client(
-        [RetryMiddleware(), *([AddHeadersMiddleware(headers)] if private else []), AuthenticationMiddleware()]
+        [
+            RetryMiddleware(),
+            MirrorMiddleware(aliases),
+            AddHeadersMiddleware(lambda host, _: passwords.get(host)),
+            MirrorMiddleware({f"https://{alias}/": [each.token_url] for alias, each in remote.items()}),
+            AuthenticationMiddleware(),
+        ]
     )
 
 
@@ -88,7 +100,7 @@ class Solver:
         try:
             solution = asyncio.run(
                 rattler.solve(
-                    [*([_Given(own)] if own else []), *(channel.token_url for channel in self.channels)],
+                    [*([_Given(own)] if own else []), *(channel.url for channel in self.channels)],
                     list(specs),
                     gateway=self.gateway,
                     platforms=[rattler.Subdir(platform), rattler.Subdir("noarch")],
@@ -167,7 +179,7 @@ def index_pin(index: Mapping[str, Any], channel: str, filename: str) -> Pin:
 
 
 def records(pins: Iterable[Pin], channels: Iterable[ChannelSource]) -> list[RepoDataRecord]:
-    urls = {channel.name: channel.token_url for channel in channels}
+    urls = {channel.name: channel.url for channel in channels}
     found = []
     for pin in pins:
         if pin.channel.startswith("file:"):

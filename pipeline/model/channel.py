@@ -1,8 +1,6 @@
 """A channel to solve against."""
 
-import base64
 import re
-from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
@@ -18,18 +16,15 @@ class ChannelSource(Struct, frozen=True):
     @property
     def url(self) -> str:
         """The address without credentials, ending in a slash."""
-        from rattler import Channel
-
-        return Channel(public_url(self.location)).base_url.rstrip("/") + "/"
-
-    @property
-    def authorization(self) -> str | None:
-        parts = urlsplit(self.location)
-        if parts.username is None:
-            return None
-        return "Basic " + base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+        return _base_url(public_url(self.location))
 
     @property
     def token_url(self) -> str:
-        """The address with its `/t/TOKEN`, if it has one. `user:password@` travels as a header instead."""
-        return re.sub(r"(?<=://)[^/]+@", "", self.location).rstrip("/") + "/" if "://" in self.location else self.url
+        """The address with the tokens in its path. `user:password@` travels as a header instead."""
+        return _base_url(re.sub(r"(?<=://)[^/]+@", "", self.location))
+
+
+def _base_url(location: str) -> str:
+    from rattler import Channel
+
+    return Channel(location).base_url.rstrip("/") + "/"
