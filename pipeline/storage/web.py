@@ -1,21 +1,19 @@
 """A channel's files over HTTP."""
 
-import os
-import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import msgspec
-import requests
+from requests import Response
 
-from pipeline.base.errors import ConfigError, NetworkError, RefusedError
-from pipeline.base.secrets import public_url, redact
+from pipeline.base.download import save
+from pipeline.base.errors import ConfigError, RefusedError
+from pipeline.base.http import SLOW_ANSWER_SECONDS, Body, Client, refusal
+from pipeline.base.secrets import public_url, remember_address
 
 TOKEN_VARIABLE = "PIPELINE_TOKEN"
-_CONNECT_SECONDS, _ANSWER_SECONDS = 30, 900  # an answer may wait for other publishers
 _ERRORS = {400: ConfigError, 409: RefusedError, 413: RefusedError}
 
 
@@ -26,23 +24,22 @@ class Failure(msgspec.Struct):
 
 
 class Web:
-    """Credentials come from the URL, or else from `headers`, or else from `.netrc`."""
+    """Credentials come from the URL, or else from `headers`, or else from the machine's files.
+
+    A server that refuses them gives an `AccessError`.
+    """
 
     def __init__(self, url: str, headers: Mapping[str, str] | None = None) -> None:
+        remember_address(url)
         self.url = url.rstrip("/")
         self.address = public_url(self.url)
-        self.headers = headers if self.url == self.address else None
-        self.session = requests.Session()
-        if os.environ.get("SSL_CERT_FILE"):  # which rattler obeys, and requests does not
-            self.session.verify = ssl.get_default_verify_paths().cafile or True
+        self._client = Client(headers or None, SLOW_ANSWER_SECONDS)
 
     def read(self, name: str) -> bytes | None:
-        with self.request("GET", name, missing_ok=True) as response:
-            return response.content if response.ok else None
+        return self._client.get(self._url(name), lambda got: got.content if self._found(name, got, True) else None)
 
     def download(self, name: str, target: Path) -> None:
-        with self.request("GET", name) as response, target.open("wb") as stream:
-            stream.writelines(response.iter_content(1 << 20))
+        self._client.get(self._url(name), lambda got: save(got, target) if self._found(name, got, False) else None)
 
     def names(self, folder: str) -> list[str]:
         """Only `pipeline serve` lists folders."""
@@ -52,32 +49,20 @@ class Web:
             return []
 
     @contextmanager
-    def request(
-        self, method: str, name: str, data: Any = None, missing_ok: bool = False
-    ) -> Iterator[requests.Response]:
-        try:
-            with self.session.request(
-                method,
-                f"{self.url}/{quote(name)}",
-                data=data,
-                auth=self._authorize if self.headers else None,
-                stream=True,
-                timeout=(_CONNECT_SECONDS, _ANSWER_SECONDS),
-            ) as response:
-                if not (response.ok or (missing_ok and response.status_code == 404)):
-                    raise self._error(name, response)
-                yield response
-        except requests.RequestException as error:
-            # requests quotes the path without the host, a form in which `redact` would not know the token.
-            token = self.url.partition("/t/")[2].partition("/")[0]
-            detail = redact(str(error), frozenset({token} if token else ()))
-            raise NetworkError(f"cannot reach {self.address}: {detail}") from None
+    def request(self, method: str, name: str, data: Body = None, missing_ok: bool = False) -> Iterator[Response]:
+        with self._client.request(method, self._url(name), data) as response:
+            self._found(name, response, missing_ok)
+            yield response
 
-    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers.update(self.headers or {})
-        return request
+    def _url(self, name: str) -> str:
+        return f"{self.url}/{quote(name)}"
 
-    def _error(self, name: str, response: requests.Response) -> Exception:
+    def _found(self, name: str, response: Response, missing_ok: bool) -> bool:
+        if not (response.ok or (missing_ok and response.status_code == 404)):
+            raise self._error(name, response)
+        return response.ok
+
+    def _error(self, name: str, response: Response) -> Exception:
         try:
             detail = msgspec.json.decode(response.content, type=Failure).error
             if kind := _ERRORS.get(response.status_code):
@@ -86,9 +71,12 @@ class Web:
             detail = response.reason
         if response.status_code in (401, 403):
             token = "token that may write" if response.status_code == 403 else "token"
-            detail += f"; put a {token} in ${TOKEN_VARIABLE}, or in the address as /t/TOKEN"
+            detail += (
+                f"; put a {token} in the address as /t/TOKEN, in .netrc or in $RATTLER_AUTH_FILE,"
+                f" or in ${TOKEN_VARIABLE} for a channel that the command names"
+            )
         elif name.startswith("api/") and response.status_code in (404, 405, 501):
             detail += (
                 "; this is not a `pipeline serve`. A hosted channel's address starts with its kind: quetz+https://"
             )
-        return NetworkError(f"{self.address}/{name} answered {response.status_code}: {detail}")
+        return refusal(response, f"{self.address}/{name} answered {response.status_code}: {detail}")

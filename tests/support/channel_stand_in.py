@@ -1,82 +1,124 @@
-"""A stand-in for a hosted channel: `KIND FOLDER`. It needs a process of its own, since the uploaders block threads."""
+"""Stand-ins for the hosted channels. Each takes only the paths, headers and forms that its service does."""
 
+import base64
 import email
+import hashlib
 import json
-import sys
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
+import re
+from contextlib import contextmanager
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from pipeline.base.platforms import this_platform
 from pipeline.indexes.repodata import describe
+from support.web import Reply, answering
 
-PLATFORM = this_platform()
 TOKEN = "a-hosted-token"
-# Kind to its address under the server, where packages are sent, and where clients find them.
+# Kind to its address under the server, and where clients find its packages.
 SERVICES = {
-    "quetz": ("team", "/api/channels/team/upload/", "/get/team/"),
-    "artifactory": ("artifactory/team", f"/artifactory/team/{PLATFORM}/", "/artifactory/team/"),
-    "prefix": ("team", "/api/v1/upload/team", "/team/"),
-    "anaconda": ("api/team", "/storage", "/conda/team/"),
+    "quetz": ("team", "/get/team/"),
+    "artifactory": ("artifactory/team", "/artifactory/team/"),
+    "prefix": ("org/team", "/org/team/"),
+    "anaconda": ("api/team", "/conda/team/"),
+}
+_ACCEPTED = {
+    "quetz": ("X-API-Key", [TOKEN]),
+    "artifactory": ("Authorization", [f"Bearer {TOKEN}", f"Basic {base64.b64encode(f'me:{TOKEN}'.encode()).decode()}"]),
+    "prefix": ("Authorization", [f"Bearer {TOKEN}"]),
+    "anaconda": ("Authorization", [f"token {TOKEN}"]),
 }
 
 
-def received(folder):
-    return [folder / name for name in (folder / "received").read_text().split()]
+@contextmanager
+def hosting(kind, folder):
+    with answering(service := StandIn(kind, folder)) as url:
+        service.url, service.address = url, f"{kind}+{url}/{SERVICES[kind][0]}"
+        yield service
 
 
-class StandIn(BaseHTTPRequestHandler):
-    def answer(self, status, body=b"{}"):
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+class StandIn:
+    def __init__(self, kind, folder):
+        self.kind, self.folder = kind, folder
+        self.received, self.rejected = [], set()
+        self.records, self.staged = {}, None  # Anaconda's packages and releases, by path
+        self.private_packages = "kept"  # or "refused", or "made public"
 
-    def body(self):
-        if "Content-Length" in self.headers:
-            return self.rfile.read(int(self.headers["Content-Length"]))
-        chunks = []
-        while self.headers["Transfer-Encoding"] and (size := int(self.rfile.readline(), 16)):
-            chunks.append(self.rfile.read(size + 2)[:-2])
-        return b"".join(chunks)
+    def __call__(self, request):
+        path = unquote(urlsplit(request.path).path)
+        if self.kind == "anaconda" and not path.startswith("/api/"):
+            return self.storage(request) if path == "/storage" else self.anaconda_channel(path)
+        header, accepted = _ACCEPTED[self.kind]
+        if request.headers[header] not in accepted:
+            return Reply(401)
+        if request.method == "GET" and path.startswith(SERVICES[self.kind][1]):
+            return self.download(path, self.received)
+        return getattr(self, self.kind)(request, path) or Reply(404)
 
-    def do_GET(self):
-        server, name = self.server, self.path.rpartition("/")[2]
-        if TOKEN not in str(self.headers):
-            self.answer(401)
-        elif self.path == f"{server.downloads}{PLATFORM}/repodata.json":
-            self.answer(200, json.dumps({"packages": {p.name: describe(p) for p in received(server.folder)}}).encode())
-        elif self.path.startswith(server.downloads) and (server.folder / name).is_file():
-            self.answer(200, (server.folder / name).read_bytes())
-        else:
-            self.answer(404)
+    def quetz(self, request, path):
+        if request.method == "POST" and (match := re.fullmatch(r"/api/channels/team/upload/([^/]+)", path)):
+            return self.take(match[1], request.body, parse_qs(urlsplit(request.path).query)["sha256"][0])
+        return None
 
-    def do_POST(self):
-        server, body = self.server, self.body()
-        name = self.path.rpartition("/")[2].partition("?")[0]
-        if self.path != "/storage" and TOKEN not in str(self.headers):
-            return self.answer(401)
-        if not self.path.startswith(server.uploads):  # Anaconda's API hands out the address that takes the file
-            server.staged = name
-            stage = {"post_url": f"{server.url}/storage", "form_data": {}, "dist_id": "1"}
-            return self.answer(200, json.dumps(stage).encode())
-        if self.headers.get_content_maintype() == "multipart":
-            form = email.message_from_bytes(f"Content-Type: {self.headers['Content-Type']}\n\n".encode() + body)
-            file = form.get_payload()[-1]
-            name, body = file.get_filename() or server.staged, file.get_payload(decode=True)
-        if (server.folder / f"reject {name}").exists():
-            return self.answer(400)
-        (server.folder / name).write_bytes(body)
-        with (server.folder / "received").open("a") as log:
-            print(name, file=log)
-        return self.answer(201)
+    def artifactory(self, request, path):
+        if request.method == "PUT" and (match := re.fullmatch(rf"/artifactory/team/{this_platform()}/([^/]+)", path)):
+            return self.take(match[1], request.body)
+        return None
 
-    do_PUT = do_PATCH = do_POST
+    def prefix(self, request, path):
+        if (request.method, path) == ("POST", "/api/v1/upload/org/team"):
+            file = _form(request)["file"]
+            return self.take(file["X-File-Name"], file.get_payload(decode=True), file["X-File-SHA256"])
+        return None
+
+    def anaconda(self, request, path):
+        action, _, subject = path.removeprefix("/api/").partition("/")
+        if request.method == "GET":
+            return Reply(200, json.dumps(self.records[subject]).encode()) if subject in self.records else None
+        posted = json.loads(request.body)
+        if action != "package" and "/".join(subject.split("/")[: 2 if action == "release" else 3]) not in self.records:
+            return None
+        if action == "stage":
+            self.staged = posted
+            form = {"post_url": f"{self.url}/storage", "form_data": {"policy": "signed"}, "dist_id": "7"}
+            return Reply(200, json.dumps(form).encode())
+        if action == "commit" and posted == {"dist_id": "7"}:
+            return self.take(subject.rpartition("/")[2], self.staged["content"], self.staged["sha256"])
+        if action == "package" and not posted["public"] and self.private_packages != "kept":
+            if self.private_packages == "refused":
+                return Reply(402, b'{"error": "upgrade your plan"}')
+            posted["public"] = True
+        self.records[subject] = posted
+        return Reply(200, b"{}")
+
+    def storage(self, request):
+        *fields, (last, file) = _form(request).items()
+        fields, content = {name: part.get_payload() for name, part in fields}, file.get_payload(decode=True)
+        md5 = base64.b64encode(hashlib.md5(content).digest()).decode()
+        expected = {"policy": "signed", "Content-Length": str(len(content)), "Content-MD5": md5}
+        if last != "file" or fields != expected or "Authorization" in request.headers:
+            return Reply(400)
+        self.staged["content"] = content
+        return Reply(201)
+
+    def anaconda_channel(self, path):
+        if path.startswith(f"/conda/t/{TOKEN}/team/"):
+            return self.download(path, self.received)
+        public = [file for file in self.received if self.records[f"team/{describe(file)['name']}"]["public"]]
+        return self.download(path, public) if path.startswith("/conda/team/") else Reply(401)
+
+    def download(self, path, files):
+        if path.endswith(f"/{this_platform()}/repodata.json"):
+            return Reply(200, json.dumps({"packages": {file.name: describe(file) for file in files}}).encode())
+        return next((Reply(200, file.read_bytes()) for file in files if path.endswith(f"/{file.name}")), Reply(404))
+
+    def take(self, name, content, sha256=None):
+        if name in self.rejected or sha256 not in (None, hashlib.sha256(content).hexdigest()):
+            return Reply(400)
+        self.folder.mkdir(exist_ok=True)
+        (self.folder / name).write_bytes(content)
+        self.received.append(self.folder / name)
+        return Reply(201)
 
 
-if __name__ == "__main__":
-    server = ThreadingHTTPServer(("127.0.0.1", 0), StandIn)
-    name, server.uploads, server.downloads = SERVICES[sys.argv[1]]
-    server.url, server.folder = f"http://127.0.0.1:{server.server_port}", Path(sys.argv[2])
-    (server.folder / "received").touch()
-    print(f"{sys.argv[1]}+{server.url}/{name}", flush=True)
-    server.serve_forever()
+def _form(request):
+    message = email.message_from_bytes(f"Content-Type: {request.headers['Content-Type']}\n\n".encode() + request.body)
+    return {part.get_param("name", header="Content-Disposition"): part for part in message.get_payload()}
