@@ -77,11 +77,28 @@ class _Versioned(msgspec.Struct):
     schema: int = 1
 
 
+def schema_of(data: bytes, origin: object) -> int:
+    """The format version of one of the pipeline's stored JSON files."""
+    return _parsed(data, _Versioned, origin).schema
+
+
 def decode(data: bytes, kind: type[T], origin: object) -> T:
-    """Read one of the pipeline's stored JSON formats, all of which are at `schema` 1."""
+    """Read one of the pipeline's stored JSON formats, at the version that `kind` has as its default `schema`."""
+    if (schema := schema_of(data, origin)) != (expected := _schema_of_kind(kind)):
+        remedy = "upgrade the pipeline" if schema > expected else "upgrade the pipeline that wrote it"
+        raise ConfigError(f"{origin} has format version {schema}, and this pipeline reads {expected}: {remedy}")
+    return _parsed(data, kind, origin)
+
+
+def _schema_of_kind(kind: type) -> int:
+    # `msgspec.structs.fields` would evaluate every annotation.
+    names, defaults = getattr(kind, "__struct_fields__", ()), getattr(kind, "__struct_defaults__", ())
+    default = dict(zip(reversed(names), reversed(defaults), strict=False)).get("schema")
+    return default if isinstance(default, int) else 1
+
+
+def _parsed(data: bytes, kind: type[T], origin: object) -> T:
     try:
-        if (schema := msgspec.json.decode(data, type=_Versioned).schema) != 1:
-            raise ConfigError(f"{origin} has format version {schema}, and this pipeline reads 1: upgrade the pipeline")
         return msgspec.json.decode(data, type=kind)
     except msgspec.DecodeError as error:
         raise PipelineError(f"{origin} is damaged: {error}") from None

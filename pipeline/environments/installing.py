@@ -90,8 +90,11 @@ def private_cache(pins: Iterable[Pin], folder: Path) -> Path:
 
 def tool(specs: Sequence[str], channels: Sequence[ChannelSource] = CONDA_FORGE, progress: Progress = silent) -> Path:
     """A prefix with programs that the pipeline itself runs, made on first use."""
-    prefix = cache_dir("tools", digest(specs)[:16])
-    return made_once(prefix, lambda target: install(Solver(channels).solve(specs), target, channels, progress))
+
+    def make(target: Path) -> None:
+        install(Solver(channels).solve(specs), target, channels, progress)
+
+    return made_once(cache_dir("tools", digest(specs)[:16]), make, is_program=True)
 
 
 def activated(prefix: Path, command: str) -> list[str]:

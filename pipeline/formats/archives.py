@@ -11,7 +11,7 @@ MAX_BYTES = 64 << 30
 MAX_FILES = 2_000_000
 
 
-class Allowance:
+class SizeLimit:
     """What one archive may still unpack to. Headers give the sizes, so a file is refused before it is read."""
 
     def __init__(self, archive: Path, most_bytes: int = MAX_BYTES) -> None:
@@ -27,18 +27,21 @@ class Allowance:
             raise PipelineError(f"{self.archive.name} unpacks to more than {limit}, which is the limit: split it")
 
 
+Allowance = SizeLimit
+
+
 def require_within_limits(archive: Path) -> None:
     """For a download that an engine will unpack. Any other kind of file passes, and so does a damaged archive."""
-    allowance = Allowance(archive)
+    limit = SizeLimit(archive)
     with suppress(tarfile.TarError, zipfile.BadZipFile, EOFError, OSError):
         if tarfile.is_tarfile(archive):
             with tarfile.open(archive) as tar:
                 for member in tar:
-                    allowance.take(member.size)
+                    limit.take(member.size)
         else:
             with zipfile.ZipFile(archive) as zipped:
                 for entry in zipped.infolist():
-                    allowance.take(entry.file_size)
+                    limit.take(entry.file_size)
 
 
 def extract_tar(archive: Path, target: Path) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from pipeline.base.cache import cache_dir
+from pipeline.base.cache import OWN_FOLDER, cache_dir
 from pipeline.base.files import locked, remove
 
 PARTS = {
@@ -20,7 +20,9 @@ PARTS = {
     "toolchains": ("CUDA 11 compilers", ("toolchains", "apt")),
     "tools": ("engines and other programs", ("tools", "renders")),
     "cluster": ("files that came from or went to a cluster", ("cluster",)),
+    "logs": ("the logs of checks that ran outside a project", ("logs",)),
 }
+_TRASH = f"{OWN_FOLDER}-trash-"
 
 
 class Part(NamedTuple):
@@ -33,14 +35,15 @@ class Part(NamedTuple):
 def clean(names: Collection[str]) -> tuple[list[Part], bool]:
     """Free the parts `names`, unless a run is using the cache. Returns all parts as they were, and whether one is."""
     sizes = {name: sum(_size(cache_dir(folder)) for folder in folders) for name, (_, folders) in PARTS.items()}
-    trash = cache_dir("trash")
-    with locked(cache_dir("clean.lock")):
+    with locked(cache_dir("locks", "clean.lock")):
         busy = any([_is_held(mark) for mark in cache_dir("running").glob("*.lock")])  # noqa: C419 - it drops dead marks
         folders = (cache_dir(folder) for name in ([] if busy else names) for folder in PARTS[name][1])
         for folder in filter(Path.exists, folders):
-            trash.mkdir(exist_ok=True)
-            folder.rename(trash / uuid.uuid4().hex)  # at once, so that a run which starts now finds it whole or gone
-    remove(trash)
+            # At once, so that a run which starts now finds it whole or gone.
+            folder.rename(folder.with_name(_TRASH + uuid.uuid4().hex))
+    with locked(cache_dir("locks", "trash.lock")):
+        for trash in list(cache_dir().glob(f"*/{_TRASH}*")):  # also what an interrupted `clean` left
+            remove(trash)
     return [Part(name, holds, sizes[name], name in names and not busy) for name, (holds, _) in PARTS.items()], busy
 
 

@@ -45,7 +45,7 @@ def with_engines(project, *names):
         BUILDERS[name].prefix()
     cache = Path(project.env["PIPELINE_CACHE_DIR"])
     cache.mkdir()
-    (cache / "tools").symlink_to(cache_dir("tools"))
+    (cache / "tools").symlink_to(cache_dir("tools").parent)
     return project
 
 
