@@ -36,6 +36,18 @@ class Installed:
         owners = (r for r in self._all.values() if any(name.endswith(f"/{filename}") for name in r.files))
         return next(owners, None)
 
+    def places(self, filename: str) -> list[str]:
+        """Where any package in the prefix has a file of this name."""
+        return [name for record in self._all.values() for name in record.files if name.endswith(f"/{filename}")]
+
+    def installed_name(self, name: str) -> str:
+        """Where a file of the package went. Those of a `noarch: python` package move."""
+        return (
+            next((own for own in self.record.files if own.endswith(f"/{name}")), name)
+            if name.startswith("site-packages/")
+            else name
+        )
+
     def name_of(self, path: Path) -> str:
         return Path(os.path.relpath(path, self.prefix)).as_posix()
 

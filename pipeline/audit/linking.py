@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import filterfalse
 from pathlib import Path
 
-from pipeline.audit import policy
+from pipeline.audit import allowlists, policy
 from pipeline.audit.installed import Installed
 from pipeline.audit.loader import Loader, expand
 from pipeline.base.errors import some
@@ -14,7 +15,7 @@ from pipeline.model.archs import version_key
 from pipeline.model.package import Finding
 
 
-def check(installed: Installed, build_paths: Sequence[str]) -> Iterator[Finding]:
+def check(installed: Installed, info: dict[str, bytes], build_paths: Sequence[str]) -> Iterator[Finding]:
     loader = Loader(installed)
     own: dict[str, Binary] = {}
     for name, path in installed.files.items():
@@ -32,19 +33,19 @@ def check(installed: Installed, build_paths: Sequence[str]) -> Iterator[Finding]
     for name, binary in own.items():
         users = [user for user, load in loads.items() if user.is_program or binary in load.values()]
         company = [] if binary.is_program else [b for user in users for b in (user, *loads[user].values()) if b]
-        problems = (*_resolve(binary, loads[binary], company, loader), *_rpaths(binary, installed, build_paths))
+        in_memory = {library.soname for library in company}.union(policy.GLIBC_LIBRARIES)
+        absent = [library for library in binary.needed if not (loads[binary][library] or library in in_memory)]
+        for library in filterfalse(_driver_symbols, absent):
+            waiver = allowlists.why_allowed(info, library, installed.places(library))
+            yield Finding("library-missing", f"needs {library}, {_why_missing(library, installed)}", name, waiver)
+        problems = (*_resolve(binary, loads[binary], absent, company, loader), *_rpaths(binary, installed, build_paths))
         yield from (Finding(rule, message, name) for rule, message in problems)
 
 
 def _resolve(
-    binary: Binary, loaded: dict[str, Binary | None], company: list[Binary], loader: Loader
+    binary: Binary, loaded: dict[str, Binary | None], absent: list[str], company: list[Binary], loader: Loader
 ) -> Iterator[tuple[str, str]]:
-    in_memory = {library.soname: library for library in company}
-    absent = [n for n in binary.needed if not (loaded[n] or n in in_memory or n in policy.GLIBC_LIBRARIES)]
-    missing = [name for name in absent if not _driver_symbols(name)]
-    for name in missing:
-        yield "library-missing", f"needs {name}, {_why_missing(name, loader.installed)}"
-
+    missing = not all(map(_driver_symbols, absent))
     drivers = [pattern for name, library in loaded.items() if not library and (pattern := _driver_symbols(name))]
     unresolved = [
         symbol

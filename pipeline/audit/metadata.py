@@ -1,25 +1,15 @@
 """The rules that read a package's `info/` folder."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pipeline.base import yamltext
-from pipeline.base.secrets import secrets_in
 from pipeline.environments.prefixes import Record
 from pipeline.model.package import Finding
 
-# Where the builders record the addresses of channels and sources.
-_RECORDS_OF_THE_BUILD = re.compile(r"info/(about\.json|index\.json|recipe/[^/]+\.yaml)")
-_PLACEHOLDER = re.compile(r"[${}<>*]")
+_RENDERED = "info/recipe/rendered_recipe.yaml"
 _DEFAULT_SCRIPTS = ("info/recipe/build.sh", "info/recipe/build.bat", "info/recipe/bld.bat")
-
-
-def holds_url_credential(name: str, data: bytes) -> bool:
-    """Elsewhere such addresses are nearly always examples, so only secrets known to be real count there."""
-    found = secrets_in(data.decode(errors="replace")) if _RECORDS_OF_THE_BUILD.fullmatch(name) else ()
-    return any(not _PLACEHOLDER.search(secret) for secret in found)
 
 
 def check_not_empty(record: Record, info: dict[str, bytes]) -> Iterator[Finding]:
@@ -31,12 +21,16 @@ def check_not_empty(record: Record, info: dict[str, bytes]) -> Iterator[Finding]
         yield Finding("package-empty", "it has neither files nor dependencies; add a build script or run requirements")
 
 
+def recorded_recipe(info: dict[str, bytes]) -> dict[str, Any]:
+    """This output's recipe as its engine rendered it, in either format."""
+    return _load(info, _RENDERED).get("recipe") or _load(info, "info/recipe/meta.yaml")
+
+
 def _was_meant_to_install(info: dict[str, bytes]) -> bool:
-    if rendered := _load(info, "info/recipe/rendered_recipe.yaml"):
-        recipe = rendered.get("recipe") or {}
+    recipe = recorded_recipe(info)
+    if rendered := _load(info, _RENDERED):
         shares_sources = len((rendered.get("build_configuration") or {}).get("subpackages") or ()) > 1
     else:
-        recipe = _load(info, "info/recipe/meta.yaml")
         shares_sources = any(name.startswith("info/recipe/parent/") for name in info)
     script = (recipe.get("build") or {}).get("script")
     if isinstance(script, dict):

@@ -15,6 +15,7 @@ RULES = {
     "glibc-too-new": "A binary needs a newer glibc than the package declares",
     "rpath-build-path": "An rpath names a folder of the build machine",
     "exported-build-path": "A CMake or pkg-config file needs a path of the build environment",
+    "link-outside": "A symbolic link is absolute, or leads out of the prefix",
     "credential": "A file holds a token or a password",
     "waiver-invalid": "A waiver names no rule, or gives no reason",
 }

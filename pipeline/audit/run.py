@@ -6,18 +6,19 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline.audit import devicecode, exported, gpucode, linking, metadata, policy
+from pipeline.audit import devicecode, exported, gpucode, linking, metadata, policy, symlinks
+from pipeline.audit.contents import Contents, Data
 from pipeline.audit.devicecode import Code
 from pipeline.audit.installed import Installed
+from pipeline.audit.secrets import Leaks
 from pipeline.base.errors import unknown
-from pipeline.base.mapping import Bytes, mapped
-from pipeline.base.secrets import known, redact
+from pipeline.base.secrets import redact
 from pipeline.formats import conda, elf
 from pipeline.model.archs import in_order
 from pipeline.model.package import AuditReport, Finding
 
 _OTHER_BINARIES = (b"!<arch>\n", b"MZ", b"\xcf\xfa\xed\xfe")  # static libraries, PE, Mach-O
-_CREDENTIAL = "it holds a token or a password; keep that out of the recipe and its addresses, and revoke it"
+_CUT_SHORT = "the archives inside it are too large, or nested too deeply, to be searched to their end"
 
 
 def audit(
@@ -32,49 +33,55 @@ def audit(
     declaration = conda.declaration(package)
     info = {f"info/{name}": data for name, data in conda.read_info(package).items()}
     installed = Installed(conda.read_info_json(package, "index.json")["name"], prefix, run_packages)
-    needles = [secret.encode(errors="surrogateescape") for secret in secrets | known() if secret]
-
-    leaks = [n for n, data in info.items() if _holds(data, needles) or metadata.holds_url_credential(n, data)]
+    leaks, links, contents = Leaks(), {}, Contents(package)
     code: dict[str, set[Code]] = {}
-    for name, path in installed.files.items():
-        with mapped(path) as data:
-            if found := devicecode.scan(data):
-                code.setdefault(name if _is_host_binary(data) else gpucode.LOOSE_FILES, set()).update(found)
-            if _holds(data, needles):
-                leaks.append(name)
+    packed: set[Code] = set()
+    # The file is searched and not the prefix, which lacks what is not installed and what a link script has removed.
+    for member in contents:
+        leaks.search(member)
+        found = devicecode.in_member(member)
+        if member.inner is not None:
+            packed |= found
+        elif found:
+            holder = installed.installed_name(member.name) if _is_host_binary(member.data) else gpucode.LOOSE_FILES
+            code.setdefault(holder, set()).update(found)
+        elif member.link and not member.name.startswith("info/"):
+            links[member.name] = member.link
+    # An archive may be test data, so its code is held to the declaration only where the package has no other.
+    held_to_account = code or {gpucode.LOOSE_FILES: packed}
 
     subdir = installed.record.subdir
     has_elf = subdir.startswith(("linux", "noarch"))
     findings = [
         *metadata.check_not_empty(installed.record, info),
-        *(gpucode.check(declaration.gpu, code) if declaration.gpu and installed.record.files else ()),
-        *(linking.check(installed, build_paths) if has_elf else ()),
+        *(gpucode.check(declaration.gpu, held_to_account) if declaration.gpu and installed.record.files else ()),
+        *(linking.check(installed, info, build_paths) if has_elf else ()),
         *exported.check(installed),
-        *(Finding("credential", _CREDENTIAL, name) for name in leaks),
+        *symlinks.check(links),
+        *leaks.findings,
     ]
-    all_code = set().union(*code.values())
+    all_code = packed.union(*code.values())
     archs = in_order({found.arch for found in all_code})
     uses_cuda = any(arch.startswith(policy.DEVICE_CODE["cuda"]) for arch in archs)
+    notes = [] if has_elf else [f"libraries, symbols and rpaths are not checked on {subdir}"]
+    if contents.cut_short:
+        notes.append(_CUT_SHORT)
     return AuditReport(
-        findings=tuple(_waive(_redacted(findings, secrets), declaration.waive, installed.record.name)),
+        findings=tuple(_waive(_redacted(findings), declaration.waive, installed.record.name)),
         archs=archs,
         cuda=gpucode.driver_for_binary_code(installed) if uses_cuda else "",
         ptx_cuda=gpucode.driver_for_ptx(all_code),
-        notes=() if has_elf else (f"libraries, symbols and rpaths are not checked on {subdir}",),
+        notes=tuple(notes),
     )
 
 
-def _holds(data: Bytes, needles: list[bytes]) -> bool:
-    return any(data.find(needle) >= 0 for needle in needles)
-
-
-def _is_host_binary(data: Bytes) -> bool:
-    head = elf.header(data)
+def _is_host_binary(data: Data) -> bool:
+    head = elf.header(data[:64])
     return head.machine in policy.ELF_MACHINES.values() if head else data[:8].startswith(_OTHER_BINARIES)
 
 
-def _redacted(findings: Iterable[Finding], secrets: frozenset[str]) -> Iterator[Finding]:
-    return (Finding(f.id, redact(f.message, secrets), redact(f.path, secrets)) for f in findings)
+def _redacted(findings: Iterable[Finding]) -> Iterator[Finding]:
+    return (Finding(f.id, redact(f.message), redact(f.path), f.waived) for f in findings)
 
 
 def _waive(findings: Iterable[Finding], waivers: dict[str, str], package: str) -> Iterator[Finding]:
@@ -91,4 +98,4 @@ def _waive(findings: Iterable[Finding], waivers: dict[str, str], package: str) -
     for finding in findings:
         subject = finding.path or package
         reasons = (why for rule, pattern, why in valid if rule == finding.id and fnmatchcase(subject, pattern))
-        yield msgspec.structs.replace(finding, waived=next(reasons, ""))
+        yield msgspec.structs.replace(finding, waived=next(reasons, finding.waived))

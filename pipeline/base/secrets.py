@@ -6,7 +6,7 @@ A value is secret because of where it came from: a recipe declared it (`remember
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from urllib.parse import quote
 
@@ -66,24 +66,27 @@ def substitute(address: str, what: str = "a channel's address") -> str:
         value, before = value_of(match), _VARIABLE.sub(value_of, address[: match.start()])
         if re.search(r"://[^/]*$", before) and re.match(r"[^/]*@", address[match.end() :]):
             return quote(value, safe="%:", errors="surrogateescape")
-        for secret in _secret_parts(match[1], value, before):
-            _in_addresses[secret] = f"${match[1]}" if secret == value else _HIDDEN
+        _in_addresses.update(_secret_parts(match[1], value, before))
         return value
 
     remember_address(filled := _VARIABLE.sub(fill, address))
     return filled
 
 
-def _secret_parts(name: str, value: str, before: str) -> Iterator[str]:
-    """What is secret of a value that follows `before` in an address."""
+def _secret_parts(name: str, value: str, before: str) -> dict[str, str]:
+    """What is secret of a value that follows `before` in an address, and what stands for it."""
     if not value or _FOLDER.match(before + value):
-        return
-    if f"/{before}".endswith("/t/") or value in shapes.secrets_of(name, value):
-        yield value
-    elif server := re.match(r"[\w+]+://[^/]*", before + value):
-        path = (before + value)[max(server.end(), len(before)) :]
-        if tokens := [part for part in re.split(r"[/?&=]", path) if part and not shapes.is_plain(part)]:
-            yield from [value] if path == value and not value.startswith("/") else tokens
+        return {}
+    if f"/{before}".endswith("/t/"):
+        return {value: _HIDDEN}
+    if value in shapes.secrets_of(name, value):
+        return {value: f"${name}"}
+    server = re.match(r"[\w+]+://[^/]*", before + value)
+    path = (before + value)[max(server.end(), len(before)) :] if server else ""
+    tokens = [part for part in re.split(r"[/?&=]", path) if part and not shapes.is_plain(part)]
+    if tokens and path == value and not value.startswith("/"):
+        return {value: f"${name}"}
+    return dict.fromkeys(tokens, _HIDDEN)
 
 
 def secrets_in(text: str) -> set[str]:
@@ -129,12 +132,13 @@ def _of_this_machine() -> frozenset[str]:
 
 def public_url(url: str) -> str:
     """`url` without its credentials. One that cannot be left out becomes the `$NAME` that it came from."""
-    url = shapes.PATH_TOKEN.sub(r"\1", shapes.USERINFO.sub("", url))
+    url = shapes.USERINFO.sub("", url)
     for secret, shown in sorted(_in_addresses.copy().items(), key=lambda item: -len(item[0])):
         if secret in url:
             url = re.sub(rf"(^|/)t/{re.escape(secret)}(?![^/?#\s])", "", url)
-            if not shapes.is_plain(secret) or (shown != _HIDDEN and shapes.is_distinctive(secret)):
+            if shown != _HIDDEN or (shapes.is_distinctive(secret) and not shapes.is_plain(secret)):
                 url = _replace(url, secret, shown)
+    url = shapes.PATH_TOKEN.sub(r"\1", url)
     return shapes.QUERY_TOKEN.sub(lambda match: match[0] if match[2][0] == "$" else match[1] + _HIDDEN, url)
 
 
@@ -152,7 +156,7 @@ def redact(text: str, secrets: frozenset[str] = frozenset()) -> str:
 def _replace(text: str, secret: str, shown: str) -> str:
     if len(secret) >= shapes.DISTINCT_LENGTH:
         return text.replace(secret, shown)
-    return re.sub(rf"(?<![A-Za-z\d]){re.escape(secret)}(?![A-Za-z\d])", shown, text)
+    return re.sub(shapes.as_a_word(secret), shown, text)
 
 
 environment_secrets = known  # until testing/audit.py no longer asks

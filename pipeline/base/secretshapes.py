@@ -87,6 +87,11 @@ def is_distinctive(secret: str) -> bool:
     return secret.lower() not in _STOCK_PASSWORDS
 
 
+def as_a_word(secret: str) -> str:
+    """The pattern for a short secret."""
+    return rf"(?<![A-Za-z\d]){re.escape(secret)}(?![A-Za-z\d])"
+
+
 def forms(secret: str) -> set[str]:
     """The ways in which a secret turns up: whole or line by line, in an address, in JSON or YAML, and in base64."""
     found = set()

@@ -47,7 +47,7 @@ def test_damaged_device_code_never_crashes_the_reader_or_counts_when_cut(data):
     mixed = bytearray(whole + amd_object(b"gfx1100") + b"CCOB\x02\0\x01\0" + SPIRV + PTX)
     for at, value in data.draw(st.lists(st.tuples(st.integers(0, len(mixed) - 1), st.integers(0, 255)), max_size=6)):
         mixed[at] = value
-    assert all(re.fullmatch(r"(sm_|compute_|gfx)\w+|spirv", name) for name in archs(bytes(mixed)))
+    assert all(re.fullmatch(r"(sm_|compute_|lto_|gfx)\w+|spirv", name) for name in archs(bytes(mixed)))
 
 
 @pytest.mark.parametrize(

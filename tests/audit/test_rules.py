@@ -1,5 +1,6 @@
 """Each rule, on real binaries in packages that rattler installs."""
 
+import gzip
 import re
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from pipeline.audit import policy
 from pipeline.audit.run import audit
+from pipeline.base.secrets import remember
 from support.small_packages import PLACEHOLDER, compile_c, fatbin, install, package
 
 ORIGIN = "-Wl,-rpath,$ORIGIN/../lib"
@@ -25,11 +27,11 @@ def cc(tmp_path):
 def check(tmp_path):
     """Audit a package of `files`, beside its run dependencies and other packages: name to files."""
 
-    def run(files=(), *, run=(), beside=(), secrets=(), build_paths=(), **options):
+    def run(files=(), *, run=(), beside=(), build_paths=(), **options):
         others = [package(tmp_path, name, content) for name, content in (dict(run) | dict(beside)).items()]
         own = package(tmp_path, "audited", files, **options)
         prefix = install(tmp_path / own.stem, own, *others)
-        return audit(own, prefix, set(dict(run)), secrets=frozenset(secrets), build_paths=build_paths)
+        return audit(own, prefix, set(dict(run)), build_paths=build_paths)
 
     return run
 
@@ -189,7 +191,8 @@ def test_credentials_are_found_and_never_repeated(check):
         "recipe/build.sh": "login s3cret-of-ours",
     }
     files = {"lib/a.bin": b"\0s3cret-of-ours\0", "share/README": "use https://user:password123@example.org"}
-    report = check(files, info=info, secrets=["s3cret-of-ours"])
+    remember("s3cret-of-ours")
+    report = check(files, info=info)
     leaks = ("info/recipe/rendered_recipe.yaml", "info/recipe/build.sh", "lib/a.bin")
     assert failures(report) == [("credential", path) for path in leaks]
     assert not re.search("hunter2|s3cret", repr(report))
@@ -229,3 +232,36 @@ def test_what_is_not_checked_is_said(check):
 def test_the_manual_lists_every_rule():
     manual = (Path(__file__).parents[2] / "docs/audit.md").read_text()
     assert re.findall(r"^\| `([a-z-]+)` \|", manual, re.MULTILINE) == list(policy.RULES)
+
+
+def test_a_link_into_the_build_folder_fails(check):
+    report = check({"share/ok": "", "share/near": ("link", "ok"), "share/table": ("link", "/tmp/bld/work/table")})
+    assert failures(report) == [("link-outside", "share/table")]
+
+
+@pytest.mark.parametrize(
+    ("setting", "waived"),
+    [
+        ("dynamic_linking: {missing_dso_allowlist: ['*libf.so*']}", True),
+        ("dynamic_linking: {missing_dso_allowlist: ['**/lib{e,f}.so']}", True),
+        ("dynamic_linking: {missing_dso_allowlist: ['libg.so', 'LIBF.so']}", False),
+        ("dynamic_linking: {missing_dso_allowlist: {include: ['lib*'], exclude: ['libf*']}}", False),
+        ("missing_dso_whitelist: ['$RPATH/libf.so']", True),
+        ("missing_dso_whitelist: ['*/LIBF.so*']", True),
+        ("missing_dso_whitelist: ['*/libg.so*']", False),
+    ],
+)
+def test_the_engines_lists_of_missing_libraries_are_waivers(cc, check, setting, waived):
+    cc("libf.so", F)
+    info = {"recipe/meta.yaml": f"build: {{{setting}}}"}
+    if "allowlist" in setting:
+        info = {"recipe/rendered_recipe.yaml": f"recipe: {{build: {{{setting}}}}}"}
+    (finding,) = check({"lib/libg.so": cc("libg.so", G, "-lf")}, info=info).findings
+    assert (finding.id, "missing_dso_" in finding.waived) == ("library-missing", waived)
+
+
+def test_code_in_an_archive_counts_and_is_held_to_the_declaration_only_if_there_is_no_other(check):
+    packed = {"share/kernels.gz": gzip.compress(fatbin("sm_75"))}
+    assert failures(check(packed, declare=cuda("8.0"))) == [("arch-missing", "")]
+    report = check(packed | {"lib/a.a": STATIC + fatbin("sm_80")}, declare=cuda("8.0"))
+    assert (failures(report), report.archs) == ([], ("sm_75", "sm_80"))
