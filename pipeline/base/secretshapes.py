@@ -33,7 +33,8 @@ _SURE_NAME = re.compile(
 )
 _LIKELY_NAME = re.compile(r"(^|_)(KEY|AUTH|AUTHORIZATION|BEARER|COOKIE|CREDS|PASS|PAT|PW|PWD|WEBHOOK)(_|\d*$)")
 _NAME_OF_A_SETTING = re.compile(
-    r"_(FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|HOST|TYPE|HELPER|PROVIDERS?|PROCESS|SOURCE|BACKEND)$|PUBLIC_?KEY|CACHE_KEY"
+    r"_(FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|HOST|TYPE|HELPER|PROVIDERS?|PROCESS|SOURCE|BACKEND|MODE|METHOD"
+    r"|FORMAT|POLICY|REGION|STORE|MANAGER|ALGORITHM|SCOPES?)$|PUBLIC_?KEY|CACHE_KEY"
 )
 _SETTING = re.compile(r"(?i)true|false|yes|no|on|off|none|null|auto|\d{0,5}|<.*>|(~|\.\.?|[a-z]:)[/\\].*")
 # What services are set up with in CI. Thousands of innocent files hold these words.
@@ -127,6 +128,8 @@ def _in_base64(data: bytes) -> Iterator[str]:
         for offset in range(3):
             letters = base64.b64encode(bytes(offset) + data).decode()
             yield letters[(offset * 4 + 2) // 3 : (offset + len(data)) * 4 // 3]
+    if b"\n" not in data:
+        yield from base64.encodebytes(data).decode().split()[:-1]  # the `base64` program breaks its lines
 
 
 def _is_path(value: str) -> bool:

@@ -49,6 +49,7 @@ def test_secret_variables(name, value):
         ("USE_SECRET_SERVICE", "ON"),
         ("TOKEN_FILE", "token.txt"),
         ("GOOGLE_APPLICATION_CREDENTIALS", "/nowhere/service-account.json"),
+        ("SECRET_MODE", "production"),
         ("SORT_KEY", "last-modified"),
         ("GIT_AUTHOR_NAME", VALUE),
         ("COMPAT", VALUE),
@@ -119,6 +120,11 @@ def test_a_folder_is_no_secret_and_a_letter_of_the_alphabet_no_token(tmp_path, m
     (source,) = channel_sources(["$PLACE/channel"], Path(), {})
     assert source.url == f"{folder.as_uri()}/channel/" and redact(VALUE) == VALUE
     assert public_url(url := "https://h/packages/source/t/torch/torch-1.tar.gz") == url
+
+
+def test_a_long_token_is_hidden_in_base64_that_is_broken_into_lines():
+    secrets.remember(token := VALUE * 5)
+    assert redact(base64.encodebytes(token.encode()).decode().split()[0]) == "***"
 
 
 def test_a_key_is_hidden_line_by_line_and_a_short_secret_as_a_word():
