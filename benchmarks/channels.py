@@ -27,6 +27,7 @@ from pipeline.base.files import sha256_file
 from pipeline.base.platforms import this_platform
 from pipeline.environments.installing import tool
 from pipeline.formats.conda import write_placeholder
+from pipeline.records.output import Output
 from pipeline.records.store import Store
 from pipeline.server.tokens import Tokens
 
@@ -42,7 +43,7 @@ class Built:
     """A project of one-file packages, built and tested."""
 
     def __init__(self, root: Path, names: list[str]) -> None:
-        self.root, self.store = root, Store(root / "output")
+        self.root, self.output = root, Output(root / "output")
         (root / "upstream/noarch").mkdir(parents=True)
         (root / "upstream/noarch/repodata.json").write_text("{}")
         (root / "pyproject.toml").write_text('[tool.pipeline]\nchannels = ["./upstream"]\n')
@@ -51,7 +52,7 @@ class Built:
             recipe = f"package: {{name: {name}, version: '1'}}\nbuild: {{script: 'echo 1 > $PREFIX/{name}'}}\n"
             (root / "recipes" / name / "recipe.yaml").write_text(recipe + "tests: [{script: 'true'}]\n")
         self.pipeline("build")
-        self.packages = {evidence.declaration.built.recipe: evidence for evidence in self.store.all()}
+        self.packages = {record.declaration.built.recipe: record.artifact for record in self.output.records()}
 
     def pipeline(self, *arguments: str | Path) -> Timing:
         argv = [sys.executable, "-m", "pipeline", "-C", self.root, *arguments]
@@ -59,12 +60,13 @@ class Built:
 
     def pad(self, name: str, megabytes: int) -> None:
         """Add random bytes to a package's archive, which is quicker than building one of that size."""
-        path, block = self.store.path(self.packages[name]), os.urandom(1 << 20)
+        path, block = self.output.path(self.packages[name]), os.urandom(1 << 20)
         with zipfile.ZipFile(path, "a") as archive, archive.open("padding", "w", force_zip64=True) as padding:
             for _ in range(megabytes):
                 padding.write(block)
-        padded = path.rename(self.root / path.name)
-        self.packages[name] = self.store.put(replace(self.packages[name], sha256=sha256_file(padded)), padded)
+        record = self.output.find(PLATFORM, path.name)
+        self.packages[name] = replace(record.artifact, sha256=sha256_file(path))
+        self.output.show([replace(record, artifact=self.packages[name])], Store(self.root / "unused"))
 
 
 def add_one(built: Built, folder: Path, count: int, table: Table) -> None:
@@ -81,7 +83,7 @@ def add_one(built: Built, folder: Path, count: int, table: Table) -> None:
     shutil.copy(theirs / PLATFORM / "repodata.json", ours / PLATFORM)
     times = []
     for name in ADDED:
-        shutil.copy(built.store.path(built.packages[name]), theirs / PLATFORM)
+        shutil.copy(built.output.path(built.packages[name]), theirs / PLATFORM)
         times.append((built.pipeline("publish", ours, "--recipe", name).seconds, timed(conda_index).seconds))
     for channel in (ours, theirs):
         assert (channel / PLATFORM / "repodata.json").read_text().count('"sha256"') == count + len(ADDED)

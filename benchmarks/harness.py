@@ -67,8 +67,8 @@ class Project:
             shutil.copy(ROOT / name, self.root)
         self.cache.mkdir()
         for name in _DOWNLOADS:
-            cache_dir(name).mkdir(parents=True, exist_ok=True)
-            (self.cache / name).symlink_to(cache_dir(name))
+            cache_dir(name).parent.mkdir(parents=True, exist_ok=True)
+            (self.cache / name).symlink_to(cache_dir(name).parent)
 
     def pipeline(self, *arguments: str) -> Timing:
         argv = [sys.executable, "-m", "pipeline", "-C", self.root, *arguments]

@@ -13,7 +13,9 @@ from pipeline.config.project import Project
 from pipeline.model.cell import Selection
 from pipeline.planning.pinning import Locking
 from pipeline.planning.plan import make_plan
-from pipeline.release.admission import key_of
+from pipeline.planning.state import plan_as_built
+from pipeline.records.output import Output
+from pipeline.records.state import State
 
 _MOST_STEPS = 99  # one more would reach the usual offset of CUDA builds
 _NUMBER = re.compile(
@@ -94,7 +96,7 @@ def _with_first_number(recipe: str) -> str:
 def _collisions(project: Project, selection: Selection, contents: Contents, locking: Locking) -> dict[str, list[str]]:
     """By recipe, upstream first: the file names that the channel has yanked, or holds from other inputs."""
     found: dict[str, list[str]] = {}
-    jobs = {job.id: job for job in make_plan(project, selection, "frozen").jobs}
+    jobs = {job.id: job for job in plan_as_built(project, selection, [Output(project.output)], checkouts=False)}
     # A job whose requirements changed has no key yet. Only those that may collide are worth a solve.
     unlocked = tuple(
         job.id for job in jobs.values() if job.problem and any(contents.find(o.subdir, o.filename) for o in job.outputs)
@@ -104,11 +106,10 @@ def _collisions(project: Project, selection: Selection, contents: Contents, lock
         jobs |= {job.id: job for job in solved.jobs}
     for job in jobs.values():
         for output in job.outputs:
-            places = contents.find(output.subdir, output.filename).values()
-            if places and job.problem and not job.cell.optional:
+            record = contents.record(output.subdir, output.filename)
+            if record and job.problem and not job.cell.optional:
                 raise PipelineError(f"cannot tell whether {job.id} has changed: {job.problem}")
-            changed = job.key and any(key_of(contents.evidence_on(listed)) != job.key for listed in places)
-            if changed or contents.yanked(output.subdir, output.filename):
+            if record and ((job.key and record.key != job.key) or State(record).yanked):
                 found.setdefault(job.cell.recipe, []).append(output.filename)
     return found
 

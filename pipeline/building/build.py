@@ -1,26 +1,28 @@
-"""`pipeline build`: runs the jobs of a plan that have changed, and gathers all their packages in `output/`."""
+"""`pipeline build`: runs the jobs of a plan that have changed, and shows all their packages in `output/`."""
 
 import time
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from pipeline.base.errors import ConfigError, PipelineError, some
+from pipeline.base.errors import ConfigError, PipelineError
 from pipeline.base.events import Emit, Event
+from pipeline.base.files import write_bytes
 from pipeline.base.queue import run_in_order
-from pipeline.building.finished import cached, finished, is_checked, tests_of
-from pipeline.building.output import OutputFolder
+from pipeline.base.secrets import public_url
 from pipeline.config.project import Project
 from pipeline.execution.protocol import Executor
 from pipeline.model.job import Job
-from pipeline.model.package import Evidence
+from pipeline.model.record import Record
 from pipeline.model.result import JobResult, Run
 from pipeline.model.task import Outcome, Task
-from pipeline.planning.keys import changes
 from pipeline.planning.plan import Plan
-from pipeline.records.store import Store
+from pipeline.planning.state import CellState, cell_state, state_in
+from pipeline.records.output import Output
+from pipeline.records.store import Store, wheels_of
 
-Mode = Literal["build", "dry-run", "test"]
+Mode = Literal["build", "rebuild", "dry-run", "test"]
 """`test` builds nothing, and runs the tests also where they have passed before."""
 Fields = dict[str, Any]
 """Part of a `JobResult`."""
@@ -31,7 +33,7 @@ _USUAL_SECONDS = 60.0
 def build(project: Project, plan: Plan, executor: Executor, emit: Emit, mode: Mode = "build") -> Run:
     if mode != "dry-run" and (refusals := set(map(executor.refusal, {job.cell.platform for job in plan.jobs})) - {""}):
         raise ConfigError(*sorted(refusals))
-    output = OutputFolder(project.output)
+    output = Output(project.output)
     builder = _Builder(plan, output, executor, emit, mode)
     seconds = {job.id: job.seconds for job in output.history().jobs if "build" in job.phases}
     try:
@@ -42,20 +44,26 @@ def build(project: Project, plan: Plan, executor: Executor, emit: Emit, mode: Mo
             cost=lambda name: seconds.get(name, _USUAL_SECONDS),
             stop=executor.stop,
         )
-        if mode == "build" and any(result.usable for result in builder.results.values()):
-            output.drop_former_cells(plan)
+        if mode in ("build", "rebuild") and any(result.usable for result in builder.results.values()):
+            builder.withdraw_former_cells()
     finally:
         if mode != "dry-run":
-            output.store.index()
+            output.write_index()
     run = Run(jobs=tuple(builder.results[job.id] for job in plan.jobs))
-    if mode != "dry-run":
-        output.record(run)
+    if mode in ("build", "rebuild"):
+        output.add_to_history(run)
     return run
 
 
-def succeeded(run: Run) -> bool:
-    """A run that yields no package has failed, even if every cell was optional."""
-    return all(job.usable or job.status == "unavailable" for job in run.jobs) and any(job.usable for job in run.jobs)
+def upstream_packages(project: Project, plan: Plan, job: Job) -> dict[str, str]:
+    """The packages of the jobs that `job` is built against: file name to path."""
+    output = Output(project.output)
+    found: dict[str, str] = {}
+    for other in (other for other in plan.jobs if other.id in job.upstream):
+        if not (records := state_in(output, other).records):
+            raise PipelineError(f"{job.id} needs the packages of {other.id}: run `pipeline build --id {other.id}`")
+        found |= {record.artifact.filename: str(output.path(record.artifact)) for record in records}
+    return found
 
 
 def requiring_gpu(run: Run) -> Run:
@@ -69,9 +77,11 @@ def requiring_gpu(run: Run) -> Run:
 
 
 class _Builder:
-    def __init__(self, plan: Plan, output: OutputFolder, executor: Executor, emit: Emit, mode: Mode) -> None:
+    def __init__(self, plan: Plan, output: Output, executor: Executor, emit: Emit, mode: Mode) -> None:
+        self.plan = plan
         self.jobs = {job.id: job for job in plan.jobs}
         self.output = output
+        self.store = Store()
         self.executor = executor
         self.emit = emit
         self.mode = mode
@@ -93,6 +103,8 @@ class _Builder:
             log=str(log) if log.exists() and fields["status"] not in ("blocked", "unavailable") else None,
             started=round(started, 3),
             seconds=round(time.time() - started, 3),
+            engine=self.plan.engine,
+            sources={name: str(path) for name, path in self.plan.sources.items()},
             **fields,
         )
         self.emit(Event(name, fields["status"], final=True))
@@ -105,64 +117,116 @@ class _Builder:
                 fate = "failed" if other.status == "failed" else f"is {other.status}"
                 return {"status": "blocked", "reason": f"it needs {other.id}, which {fate}"}
         if job.problem and self.mode != "dry-run":
-            self.output.write_log(job.id, job.problem.encode() + b"\n")
+            write_bytes(self.output.log(job.id), job.problem.encode() + b"\n")
         return {"status": "failed", "reason": job.problem} if job.problem else None
 
     def _produce(self, job: Job) -> Fields:
-        store, outcome = cached(job.key), Outcome()
-        packages = finished(job, self.output.store)
-        if not packages or self._needs_checks(job, packages):
-            if packages:  # so that they are only checked again, also if the cache has been emptied
-                self.output.copy_to(store, job, packages)
-            packages = finished(job, store) or _from_channels(job, store)
-            if not packages and self.mode == "test":
-                raise PipelineError("it has not been built from these inputs: run `pipeline build`")
-            if not packages or self._needs_checks(job, packages):
-                outcome = self.executor.run(self._task(job, store), self.emit)
-                packages = finished(job, store)
-            if packages:
-                packages = self.output.take(store, job, packages, logged=bool(outcome.phases))
-        reason = outcome.error or "\n".join(dict.fromkeys(filter(None, (evidence.failure for evidence in packages))))
+        notes: list[str] = []
+        if self.mode == "rebuild":  # first, so that a rebuild which fails leaves no doubted package in use
+            self.store.set_build(job.key, ())
+            self._withdraw(job.id, self.output.earlier(job.id))
+        state = shown = state_in(self.output, job)
+        if not state.packages and self.mode != "rebuild":
+            state = self._find(job, state, notes, download=True)
+        if not state.packages and self.mode == "test":
+            raise PipelineError(f"it has not been built from these inputs ({state.reason}): run `pipeline build`")
+        outcome, on_host = Outcome(), self._is_due_on_host(state)
+        if on_host or any(each.gpu != "passed" and self.executor.can_test(each) for each in state.packages):
+            for record in shown.records:
+                self.output.keep_in(self.store, record)
+            outcome = self.executor.run(self._task(job, state.records, on_host), self.emit)
+            state = cell_state(job, outcome.records or state.records)
+        if state.packages:
+            self._show(job, state.records, ran=bool(outcome.phases), was_shown=bool(shown.packages))
+        wheels = self.output.wheels(state.records[0]) if state.packages else []
+        if absent := {w.filename for r in state.records for w in wheels_of(r)} - {wheel.name for wheel in wheels}:
+            notes.append(f"{', '.join(sorted(absent))} did not come with its packages: build it with --rebuild")
+        notes += (*outcome.notes, *(note for each in state.packages for note in each.notes))
         return {
-            "status": "failed" if reason or not packages else "built" if outcome.built else "cached",
-            "reason": reason,
-            "packages": tuple(str(self.output.store.path(evidence)) for evidence in packages),
-            "wheels": tuple(map(str, self.output.wheels(job, store))) if packages else (),
-            "tests": tests_of(packages),
+            "status": "failed" if outcome.error or state.reason else "built" if outcome.built else "cached",
+            "reason": outcome.error or state.reason or "\n".join(dict.fromkeys(notes)),
+            "packages": tuple(str(self.output.path(record.artifact)) for record in state.records),
+            "wheels": tuple(map(str, wheels)),
+            "tests": state.tests,
             "phases": outcome.phases,
             "compiles": outcome.compiles,
             "worker": outcome.worker,
         }
 
-    def _needs_checks(self, job: Job, packages: list[Evidence]) -> bool:
-        return self.mode == "test" or any(
-            not is_checked(job, evidence) or (evidence.gpu != "passed" and self.executor.can_test(evidence))
-            for evidence in packages
-        )
+    def _forecast(self, job: Job) -> Fields:
+        notes: list[str] = []
+        if not (state := state_in(self.output, job)).packages:
+            state = self._find(job, state, notes, download=False)
+        if not state.packages:
+            return {"status": "planned", "reason": "\n".join([state.reason, *notes])}
+        notes += [] if state.status == "passed" else [f"it would be checked again: {state.reason}"]
+        return {"status": "cached", "reason": "\n".join(notes), "tests": state.tests}
 
-    def _task(self, job: Job, store: Store) -> Task:
+    def _find(self, job: Job, shown: CellState, notes: list[str], *, download: bool) -> CellState:
+        """Look for a build that `output/` lacks: in the store, then on the project's channels."""
+        if (stored := cell_state(job, self.store.build(job.key))).packages:
+            return stored
+        if not any("://" in channel.location for channel in job.channels):
+            return shown
+        from pipeline.channels import reuse
+
+        for name, contents in reuse.channels_with_records(job.channels, notes.append):
+            state = cell_state(job, reuse.published(contents, job))
+            if state.packages and not download:
+                notes.append(f"it would be downloaded from {name}")
+            elif state.packages:
+                state = cell_state(job, [contents.fetch(record, self.store) for record in state.records])
+                self.store.set_build(job.key, state.records)
+            if state.packages:
+                return state
+            shown = state if shown.status == "missing" else shown
+        return shown
+
+    def _is_due_on_host(self, state: CellState) -> bool:
+        unchecked = state.status not in ("passed", "failed") or any(each.host_side_failure for each in state.packages)
+        return unchecked or self.mode == "test"
+
+    def _task(self, job: Job, records: tuple[Record, ...], on_host: bool) -> Task:
         files = zip(
             (output.filename for name in job.upstream for output in self.jobs[name].outputs),
             (path for name in job.upstream for path in self.results[name].packages),
             strict=True,
         )
-        again = self.mode == "test"
-        log = str(self.output.log(job.id))
-        return Task(job=job, store=str(store.root), upstream=dict(files), log=log, retest_host=again, retest_gpu=again)
+        return Task(
+            job=job,
+            store=str(self.store.root),
+            records=records,
+            upstream=dict(files),
+            addresses={channel.name: public_url(channel.location) for channel in job.channels},
+            log=str(self.output.log(job.id)),
+            host=on_host,
+            rebuild=self.mode == "rebuild",
+            retest=self.mode == "test",
+        )
 
-    def _forecast(self, job: Job) -> Fields:
-        if packages := finished(job, self.output.store) or finished(job, cached(job.key)):
-            again = "" if all(is_checked(job, evidence) for evidence in packages) else "it would be checked again"
-            return {"status": "cached", "reason": again, "tests": tests_of(packages)}
-        if not (earlier := self.output.earlier(job.id)):
-            return {"status": "planned", "reason": "it has not been built"}
-        found = changes(earlier[0].provenance.inputs, job.inputs) or ["its package is missing or damaged"]
-        return {"status": "planned", "reason": some(found, 8, "; ")}
+    def _show(self, job: Job, records: Sequence[Record], *, ran: bool, was_shown: bool) -> None:
+        """Put a job's packages in `output/` in place of its earlier ones, which conda might otherwise pick."""
+        if not was_shown:
+            artifacts = {record.artifact for record in records}
+            self._withdraw(job.id, [each for each in self.output.earlier(job.id) if each.artifact not in artifacts])
+        self.output.show(records, self.store)
+        shown_log, kept_log = self.output.log(job.id), self.store.log(job.key)
+        if ran:
+            write_bytes(kept_log, shown_log.read_bytes())
+        elif kept_log.exists() and not (shown_log.exists() and shown_log.read_bytes() == kept_log.read_bytes()):
+            write_bytes(shown_log, kept_log.read_bytes())
 
+    def _withdraw(self, job_id: str, records: Sequence[Record]) -> None:
+        for record in records:
+            self.output.withdraw(record, self.store)
+        if records:
+            self.output.withdraw_wheels(job_id)
 
-def _from_channels(job: Job, store: Store) -> list[Evidence]:
-    if not any("://" in channel.location for channel in job.channels):
-        return []
-    from pipeline.channels import reuse
-
-    return reuse.fetch(job.channels, [(output.subdir, output.filename) for output in job.outputs], job.key, store) or []
+    def withdraw_former_cells(self) -> None:
+        """Remove the packages of cells that the plan's recipes no longer have, as after an axis is added."""
+        places = {(job.cell.recipe, job.cell.platform) for job in self.plan.jobs}
+        keys = {job.key for job in self.plan.jobs}  # a cell whose id changed still uses its packages
+        for job_id, records in self.output.by_job.items():
+            built = records[0].declaration.built
+            if built and job_id not in self.plan.cells and (built.recipe, built.platform) in places:
+                self._withdraw(job_id, [record for record in records if record.key not in keys])

@@ -4,138 +4,141 @@ import os
 import shutil
 import sys
 import threading
-from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
-from pipeline.base import process
+from pipeline.base import process, secrets
 from pipeline.base.cache import cache_dir, job_folder
 from pipeline.base.errors import PipelineError
-from pipeline.base.files import link_or_copy, locked, remove, sha256_file
+from pipeline.base.files import remove, sha256_file
 from pipeline.base.joblog import JobLog
-from pipeline.base.secrets import redact
-from pipeline.building.finished import finished, is_checked
 from pipeline.building.script import remember_secrets, run_scripts
 from pipeline.checking.checker import Checker
+from pipeline.checking.locking import Locker
 from pipeline.checking.packages import Packages
 from pipeline.compilecache import attach
 from pipeline.compilecache.server import Endpoint
+from pipeline.environments.solving import local_pin
 from pipeline.execution.local import EVENT_MARK, OUTCOME_MARK
-from pipeline.gpu import suite
-from pipeline.model.job import Output
-from pipeline.model.lock import Pin, Role
-from pipeline.model.package import Evidence
+from pipeline.model.lock import Pin, package_name
+from pipeline.model.record import Artifact, Built, Record
 from pipeline.model.result import CompileStats
 from pipeline.model.task import Outcome, Task
-from pipeline.planning.specs import cuda_version
+from pipeline.records.reading import record_of
 from pipeline.records.store import Store
 
 _FULL_DISK_BYTES = 16 << 20
 
 
-class Request(msgspec.Struct, frozen=True):
+class JobInput(msgspec.Struct, frozen=True):
     task: Task
     endpoint: Endpoint | None
     cores: int
+    secrets: dict[str, str] = {}
 
 
-class JobRun:
-    def __init__(self, request: Request, folder: Path, log: JobLog) -> None:
-        self.request = request
-        self.job = request.task.job
+class _JobRun:
+    def __init__(self, given: JobInput, store: Store, folder: Path, log: JobLog) -> None:
+        self.given = given
+        self.task, self.job = given.task, given.task.job
+        self.store = store
         self.folder = folder
         self.log = log
-        self.store = Store(Path(request.task.store))
-        self.packages = Packages(request.task.upstream, self.job.toolchains, folder, log.progress)
-        self.checker = Checker(folder, self.job.channels, cuda_version(self.job.cell, self.job.rendered), log)
+        self.built = False
         self.compiles: CompileStats | None = None
+        self.checker: Checker | None = None
+        self.notes: list[str] = []
 
-    def build(self) -> list[Evidence]:
-        job, endpoint, files = self.job, self.request.endpoint, []
+    def run(self) -> None:
+        task, job = self.task, self.job
+        records = task.records or ([] if task.rebuild else self.store.build(job.key)) or self._build()
+        checker = Checker(records, self.store, self._locate, job.channels, self.folder, self.log)
+        if not self.built:
+            self.checker = checker
+        if task.host:
+            self._lock(checker)
+            checker.audit()
+            # A build counts only from here on, since a later run may lack the secrets that this audit looked for.
+            self.checker = checker
+            if self.built:
+                self.store.set_build(job.key, records)
+            checker.test_on_host(again=task.retest)
+        if task.gpu:
+            checker.test_on_device(again=task.retest)
+
+    def _build(self) -> list[Record]:
+        job, endpoint, products = self.job, self.given.endpoint, None
+        Path(self.task.log).write_bytes(b"")
+        packages = Packages(self.task.upstream, job.toolchains, self.folder, self.log.progress)
         try:
-            files = run_scripts(job, self.folder, self.packages, endpoint, self.request.cores, self.log).packages
+            products = run_scripts(job, self.folder, packages, endpoint, self.given.cores, self.log)
         finally:
-            self.compiles = attach.stats(self.folder, finished=bool(files)) if endpoint else None
-        self._keep_wheels()
-        evidence = [
-            self.store.put(
-                Evidence(
-                    subdir=o.subdir, filename=o.filename, sha256=sha256_file(file), declaration=job.declaration(o)
-                ),
-                file,
-            )
-            for o, file in zip(job.outputs, files, strict=True)
+            self.compiles = attach.stats(self.folder, finished=bool(products)) if endpoint else None
+        wheels = {Artifact("wheel", job.cell.platform, file.name, sha256_file(file)): file for file in products.wheels}
+        built = Built(isolation=products.isolation, wheels=tuple(wheels))
+        records = [
+            record_of(file, output.subdir).adding([built])
+            for output, file in zip(job.outputs, products.packages, strict=True)
         ]
+        if strangers := [record.artifact.filename for record in records if record.key != job.key]:
+            raise PipelineError(f"the engine did not write the job's key into {', '.join(strangers)}")
+        files = dict(zip((record.artifact for record in records), products.packages, strict=True)) | wheels
+        for artifact, file in files.items():
+            self.store.put(artifact, file)
         remove(self.folder / "bld")  # a package that still needs its build folder must fail its checks
-        return evidence
+        self.built = True
+        return records
 
-    def check(self, packages: list[Evidence]) -> None:
-        task = self.request.task
-        for evidence in packages:  # the store moves a package when its state changes
-            link_or_copy(self.store.path(evidence), copy := self.folder / "packages" / evidence.filename)
-            self.packages.files[evidence.filename] = copy
-        packages = [
-            evidence
-            if is_checked(self.job, evidence) and not task.retest_host
-            else self._audit_and_test(output, evidence)
-            for output, evidence in zip(self.job.outputs, packages, strict=True)
-        ]
-        by_environment = defaultdict(list)
-        for output, evidence in zip(self.job.outputs, packages, strict=True):
-            due = task.gpu and (task.retest_gpu or evidence.gpu != "passed")
-            if due and is_checked(self.job, evidence) and suite.could_run(evidence):
-                by_environment[tuple(self._pins(output, "gpu"))].append(evidence)
-        for pins, sharing in by_environment.items():
-            self.log.phase("gpu")
-            receipts = self.checker.gpu_suite(sharing, pins)
-            for evidence in (evidence for evidence in sharing if evidence.sha256 in receipts):
-                self.store.add_receipts(evidence, [receipts[evidence.sha256]])
+    def _lock(self, checker: Checker) -> None:
+        own = [state.record for state in checker.states]
 
-    def _audit_and_test(self, output: Output, evidence: Evidence) -> Evidence:
-        package = self.packages.files[evidence.filename]
-        self.log.phase("audit")
-        report = self.checker.audit(package, self._pins(output, "run"))
-        evidence = replace(evidence, audit=report, host="none", reason="", checked=self.job.checked)
-        if output.tests:
-            self.log.phase("test")
-            pins = self._pins(output, "test")
-            evidence = self.checker.host_tests(evidence, package, pins)
-        return self.store.put(evidence, package)
+        def siblings(name: str) -> Iterator[tuple[Record, Pin]]:
+            for record in (record for record in own if record.artifact.name == name):
+                yield record, local_pin(self.store.path(record.artifact))
+            for path in (Path(path) for filename, path in self.task.upstream.items() if package_name(filename) == name):
+                yield record_of(path, (pin := local_pin(path)).subdir), pin
 
-    def _pins(self, output: Output, role: Role) -> list[Pin]:
-        found = (each for each in self.job.environments if (each.step, each.role) == (output.name, role))
-        return self.packages.real(pin for each in found for pin in each.pins)
+        locker = Locker(self.job.channels, siblings, self.job.environments, self.job.toolchains)
+        for state in checker.states:
+            if not state.locked or state.locked.request != self.job.check_key:
+                package = self.store.path(state.record.artifact)
+                checker.add(state, locker.lock(state.record, package, self.job.check_key, self.task.addresses))
+        self.notes += locker.differences
 
-    def _keep_wheels(self) -> None:
-        remove(self.store.root / "wheels")
-        for wheel in (self.folder / "wheels").glob("*.whl"):
-            link_or_copy(wheel, self.store.root / "wheels" / wheel.name)
+    def _locate(self, pin: Pin, identity: str | None) -> Path | None:
+        """The plan has already held the upstream packages to their keys."""
+        return Path(self.task.upstream[pin.filename]) if identity and pin.filename in self.task.upstream else None
 
 
-def run(request: Request, log: JobLog) -> Outcome:
-    task, built, error = request.task, False, ""
+def run(given: JobInput, log: JobLog) -> Outcome:
+    store, job, error = Store(Path(given.task.store)), given.task.job, ""
     # Another run may be building the same key. Then this one waits, and finds the packages in the store.
-    with locked(Path(task.store + ".lock")), job_folder(task.job.id) as folder:
-        steps = JobRun(request, folder, log)
+    with store.building(job.key), job_folder(job.id) as folder:
+        steps = _JobRun(given, store, folder, log)
         try:
-            if not (packages := finished(task.job, steps.store)):
-                Path(task.log).write_bytes(b"")
-                packages, built = steps.build(), True
-            steps.check(packages)
+            steps.run()
         except (PipelineError, OSError) as failure:
-            error = redact(str(failure))
+            error = secrets.redact(str(failure))
             if shutil.disk_usage(folder).free < _FULL_DISK_BYTES:  # which the engines' errors do not always say
                 error += f"\nThe disk of {cache_dir()} is full: run `pipeline clean`, or set PIPELINE_CACHE_DIR"
             log.line(f"error: {error.splitlines()[0].rstrip(':')}")
         log.phase("")
-    return Outcome(built=built, error=error, phases=log.phases, compiles=steps.compiles)
+    return Outcome(
+        built=steps.built,
+        records=tuple(state.record for state in steps.checker.states) if steps.checker else (),
+        error=error,
+        notes=tuple(steps.notes),
+        phases=log.phases,
+        compiles=steps.compiles,
+    )
 
 
 def main() -> None:
-    request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Request)
+    given = msgspec.json.decode(sys.stdin.buffer.readline(), type=JobInput)
+    secrets.take_over(given.secrets)
     process.die_with_parent()
     guard = threading.Lock()
 
@@ -144,10 +147,10 @@ def main() -> None:
             sys.stdout.buffer.write(mark.encode() + msgspec.json.encode(value) + b"\n")
             sys.stdout.flush()
 
-    remember_secrets(job := request.task.job)
+    remember_secrets(job := given.task.job)
     try:
-        with closing(JobLog(job.id, Path(request.task.log), lambda event: send(EVENT_MARK, event))) as log:
-            outcome = run(request, log)
+        with closing(JobLog(job.id, Path(given.task.log), lambda event: send(EVENT_MARK, event))) as log:
+            outcome = run(given, log)
     except OSError as error:  # such as a full disk, which takes the log with it
         outcome = Outcome(error=str(error))
     send(OUTCOME_MARK, outcome)

@@ -1,21 +1,23 @@
-"""Reads a channel: its packages, the evidence on each, and its releases."""
+"""Reads a channel: its packages, the record of each, and its releases."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from pipeline.base.cache import scratch_folder
 from pipeline.base.errors import PipelineError
 from pipeline.base.files import decode, sha256_file
 from pipeline.channels.layout import MAIN, STAGING, SUBDIRS, labelled
 from pipeline.channels.manifest import File, Release
-from pipeline.formats.conda import declaration
-from pipeline.indexes.repodata import Index, Record
-from pipeline.model.package import Evidence
-from pipeline.records.store import Store, evidence_name
+from pipeline.indexes.repodata import Entry, Index
+from pipeline.model.record import Published, Record, Statement, Yanked
+from pipeline.records.reading import decode_record, evidence_name, record_of, with_lasting_id
+from pipeline.records.state import State
+from pipeline.records.store import Store
 from pipeline.storage.protocol import Files
 
 
@@ -25,7 +27,7 @@ class Listed(NamedTuple):
     label: str
     subdir: str
     filename: str
-    record: Record
+    entry: Entry
 
     @property
     def name(self) -> str:
@@ -46,7 +48,7 @@ class Contents:
 
     def index(self, label: str, subdir: str) -> Index:
         if (label, subdir) not in self._indexes:
-            self._indexes[label, subdir] = Index(self.files, label, subdir)
+            self._indexes[label, subdir] = Index.read(self.files, labelled(label, subdir))
         return self._indexes[label, subdir]
 
     def packages(self, label: str, subdirs: Iterable[str] = SUBDIRS) -> list[Listed]:
@@ -58,52 +60,66 @@ class Contents:
         indexes = {label: self.index(label, subdir) for label in self.labels}
         return {label: Listed(label, subdir, filename, i[filename]) for label, i in indexes.items() if filename in i}
 
-    def yanked(self, subdir: str, filename: str) -> bool:
-        return any(filename in self.index(label, subdir).removed for label in self.labels)
+    def stored(self, subdir: str, filename: str) -> Record | None:
+        """None for a package that another tool put there. All labels share a file's record."""
+        if (data := self.files.read(name := evidence_name(subdir, filename))) is None:
+            return None
+        return self._completed(decode_record(data, f"the channel's {name}"))
 
-    def evidence(self, subdir: str, filename: str) -> Evidence | None:
-        """None for a package that another tool put there. All labels share a file's evidence."""
-        name = evidence_name(subdir, filename)
-        data = self.files.read(name)
-        return None if data is None else decode(data, Evidence, f"the channel's {name}")
-
-    def evidence_on(self, listed: Listed) -> Evidence:
-        """The published evidence, or else what the package itself declares, with no check passed."""
-        if (evidence := self.evidence(listed.subdir, listed.filename)) and _has_hash(listed, evidence.sha256):
-            return evidence
+    def record(self, subdir: str, filename: str) -> Record | None:
+        """The stored record or else, for a file that an index names, what the package itself declares."""
+        places = self.find(subdir, filename)
+        stored = self.stored(subdir, filename)
+        if stored and all(listed.entry.get("sha256") in (stored.artifact.sha256, None) for listed in places.values()):
+            return stored
+        if not (label := next(iter(places or self._removed_from(subdir, filename)), None)):
+            return None
         with tempfile.TemporaryDirectory() as folder:
-            package = self.download(listed, Path(folder))
-            declared, sha256 = declaration(package), sha256_file(package)
-        return Evidence(subdir=listed.subdir, filename=listed.filename, sha256=sha256, declaration=declared)
+            listed = places.get(label, Listed(label, subdir, filename, {}))
+            return self._completed(record_of(self._download(listed, Path(folder)), subdir))
+
+    def records(self, files: Iterable[File]) -> dict[str, Record]:
+        """What the channel holds under these files' names, by `subdir/filename`."""
+        found = (self.record(file.subdir, file.filename) for file in files)
+        return {str(record.artifact): record for record in found if record}
 
     def releases(self, label: str) -> list[Release]:
         folder = labelled(label, "releases")
         manifests = {name: self.files.read(f"{folder}/{name}") for name in self.files.names(folder)}
         return [decode(data, Release, f"the channel's {folder}/{name}") for name, data in manifests.items() if data]
 
-    def download(self, listed: Listed, folder: Path) -> Path:
-        """Fetch a package into `folder`, and hold it to its hash in the index."""
+    def fetch(self, record: Record, store: Store) -> Record:
+        """Put a package in the store, unless it has those bytes. Returns the record as it counts on this machine."""
+        artifact = record.artifact
+        if not store.holds(artifact):
+            label = [MAIN, *State(record).labels][-1]
+            with scratch_folder() as folder:
+                listed = Listed(label, artifact.platform, artifact.filename, {"sha256": artifact.sha256})
+                store.put(artifact, self._download(listed, folder))
+        store.save(record)
+        return store.with_known_checks(record.portable())
+
+    def _completed(self, record: Record) -> Record:
+        """Add what only the indexes say: format 1 kept labels and yanks there, and other tools do."""
+        return record.adding(map(with_lasting_id, self._from_indexes(record)))
+
+    def _from_indexes(self, record: Record) -> Iterator[Statement]:
+        place, named = (record.artifact.platform, record.artifact.filename), {p.label for p in record.of(Published)}
+        for label, listed in self.find(*place).items():
+            if label not in named:
+                yield Published(label=label, entry=listed.entry)
+        if self._removed_from(*place) and not record.of(Yanked):
+            yield Yanked()
+
+    def _removed_from(self, subdir: str, filename: str) -> list[str]:
+        return [label for label in self.labels if filename in self.index(label, subdir).removed]
+
+    def _download(self, listed: Listed, folder: Path) -> Path:
         try:
             msgspec.convert({"subdir": listed.subdir, "filename": listed.filename, "sha256": "0" * 64}, File)
         except msgspec.ValidationError:
             raise PipelineError(f"the channel lists {listed.name!r}, which is not a package's name") from None
         self.files.download(listed.name, package := folder / listed.filename)
-        if not _has_hash(listed, sha256_file(package)):
-            package.unlink()
+        if listed.entry.get("sha256") not in (sha256_file(package), None):  # some hosted channels list none
             raise PipelineError(f"the channel's {listed.name} does not have the SHA-256 that its index gives")
         return package
-
-    def fetch(self, listed: Listed, into: Store) -> Evidence:
-        """Put a package and its evidence into a store, unless the store has those bytes already."""
-        evidence = self.evidence_on(listed)
-        held = into.get(listed.subdir, listed.filename)
-        if held and into.path(held).exists() and sha256_file(into.path(held)) == evidence.sha256:
-            return into.put(evidence, into.path(held))
-        into.root.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=into.root, prefix=".") as folder:
-            return into.put(evidence, self.download(listed, Path(folder)))
-
-
-def _has_hash(listed: Listed, sha256: str) -> bool:
-    """Some hosted channels list no SHA-256."""
-    return listed.record.get("sha256") in (sha256, None)

@@ -8,11 +8,30 @@ from msgspec import Struct
 
 from pipeline.base.files import decode
 from pipeline.channels.contents import Contents
-from pipeline.channels.layout import JOURNAL, MAIN, UPLOADS
-from pipeline.indexes.repodata import Change, Index
+from pipeline.channels.layout import JOURNAL, MAIN, UPLOADS, labelled
+from pipeline.indexes.repodata import Entry, Index
 from pipeline.storage.protocol import Storage
 
 _ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
+
+
+class Change(Struct):
+    """An edit of one index. Making it twice is the same as making it once."""
+
+    label: str
+    subdir: str
+    add: dict[str, Entry] = {}
+    drop: list[str] = []
+    yank: list[str] = []
+
+    def apply(self, storage: Storage) -> None:
+        index = Index.read(storage, labelled(self.label, self.subdir))
+        for filename, entry in self.add.items():
+            index[filename] = entry
+        for filename in (*self.drop, *self.yank):
+            del index[filename]
+        index.removed.update(self.yank)
+        index.write(storage, (*self.add, *self.drop, *self.yank))
 
 
 class Transaction(Struct):
@@ -55,7 +74,7 @@ def _finish(steps: Transaction, storage: Storage) -> None:
         storage.write(name, text.encode())
     # Main gains a package before staging loses it, and noarch dependencies come before the packages that need them.
     for change in sorted(steps.changes, key=lambda change: (change.label != MAIN, change.subdir != "noarch")):
-        Index(storage, change.label, change.subdir).apply(change, storage)
+        change.apply(storage)
     for name in steps.deletions:
         storage.delete(name)
     storage.delete(JOURNAL)

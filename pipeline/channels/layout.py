@@ -6,9 +6,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from pipeline.base.platforms import PLATFORMS
+from pipeline.model.labels import MAIN as MAIN
+from pipeline.model.labels import STAGING as STAGING
 
-MAIN = "main"
-STAGING = "staging"
 SUBDIRS = ("noarch", *PLATFORMS)
 LABEL_SUFFIX = re.compile(r"/label/[^/]+/?$")
 

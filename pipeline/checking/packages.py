@@ -30,7 +30,7 @@ class Packages:
         return [self._real(pin) for pin in pins if pin.kind != "own" or pin.filename in self.files]
 
     def _real(self, pin: Pin) -> Pin:
-        if pin.kind in ("channel", "file"):
+        if pin.kind != "toolchain" and pin.filename not in self.files:
             return pin
         if pin.filename not in self._pins:
             file = self._stand_in(pin.triple[1]) if pin.kind == "toolchain" else self.files[pin.filename]
@@ -38,19 +38,11 @@ class Packages:
         return self._pins[pin.filename]
 
     def _stand_in(self, version: str) -> Path:
-        self.toolkits.append(_provide(self.toolchains[version], self.progress))
-        return stand_in_package(self.folder, self.toolchains[version], version, this_platform(), self.progress)
+        from pipeline.toolchains import cuda
 
-
-def _provide(toolchain: Toolchain, progress: Progress) -> Path:
-    from pipeline.toolchains import cuda
-
-    return cuda.provide(toolchain, progress)
-
-
-def stand_in_package(folder: Path, toolchain: Toolchain, version: str, platform: str, progress: Progress) -> Path:
-    from pipeline.toolchains import cuda
-
-    index, exports = cuda.stand_in(version, platform)
-    files = cuda.stand_in_files(cuda.provide(toolchain, progress), toolchain, version, platform)
-    return write_placeholder(folder / "placeholders", index, files | {"info/run_exports.json": json.dumps(exports)})
+        self.toolkits.append(home := cuda.provide(toolchain := self.toolchains[version], self.progress))
+        index, exports = cuda.stand_in(version, this_platform())
+        files = cuda.stand_in_files(home, toolchain, version, this_platform())
+        return write_placeholder(
+            self.folder / "placeholders", index, files | {"info/run_exports.json": json.dumps(exports)}
+        )

@@ -13,11 +13,13 @@ from pipeline.channels.contents import Contents
 from pipeline.ci.grouping import BUILD_STAGES, closure
 from pipeline.config.project import Project
 from pipeline.model.cell import Selection
+from pipeline.model.record import Record
 from pipeline.planning.keys import changes
 from pipeline.planning.plan import make_plan
+from pipeline.records.output import Output
+from pipeline.records.state import State
 from pipeline.records.store import Store
-from pipeline.release.admission import key_of, with_receipts
-from pipeline.release.opening import open_channel
+from pipeline.release.opening import open_target
 
 PUBLISH = "publish"
 _PLAN_FILE, _CELLS_FILE = "plan.json", "cells"
@@ -54,7 +56,7 @@ def hand_over(project: Project, handover: Handover, folder: Path) -> None:
 
 
 def take_over(
-    project: Project, folder: Path, name: str, earlier: Path, channel: str, into: Store, progress: Progress
+    project: Project, folder: Path, name: str, earlier: Path, channel: str, into: Output, progress: Progress
 ) -> None:
     """Put the plan's lock in the project, the packages that job `name` needs in `into`, and its ids in `folder`."""
     handover = read_json(folder / _PLAN_FILE, Handover)
@@ -66,33 +68,43 @@ def take_over(
     if building:
         _require_planned_keys(project, handover, building)
     # One artifact arrives without a folder of its own, and several with one each.
-    stores = [Store(found.parent) for pattern in ("evidence", "*/evidence") for found in sorted(earlier.glob(pattern))]
-    contents = Contents(open_channel(channel, project.root).files) if channel else None
-    of_this_run = set(handover.jobs[PUBLISH].cells).difference(building)
+    outputs = [
+        Output(found.parent) for pattern in ("evidence", "*/evidence") for found in sorted(earlier.glob(pattern))
+    ]
+    contents = Contents(open_target(channel, project.root).files) if channel else None
+    of_this_run, store = set(handover.jobs[PUBLISH].cells).difference(building), Store()
     for cell_id in handover.with_prerequisites(job.cells):
         cell = handover.cells[cell_id]
         # An artifact comes first also for a published cell: it has been checked, and a hosted channel cannot say so.
-        if all(_take(stores, *file, cell.key, into) for file in cell.files):
-            continue
-        if cell_id in of_this_run:
+        records = [_take(outputs, *file, cell.key, store) for file in cell.files]
+        if not all(records) and cell_id in of_this_run:
             raise PipelineError(f"blocked: this job needs {cell_id}, which failed or did not finish in its own job")
-        if cell.published and contents:
-            for subdir, filename in cell.files:
-                progress(f"fetching {filename} from the channel")
-                if not (listed := next(iter(contents.find(subdir, filename).values()), None)):
-                    raise PipelineError(f"{filename} has left the channel since the plan: run the whole workflow again")
-                contents.fetch(listed, into)
+        if not all(records) and cell.published and contents:
+            records = [_fetch(contents, *file, store, progress) for file in cell.files]
+        if all(records):
+            into.show(filter(None, records), store)
     write_bytes(folder / _CELLS_FILE, "".join(f"{cell_id}\n" for cell_id in job.cells).encode())
 
 
-def _take(stores: list[Store], subdir: str, filename: str, key: str, into: Store) -> bool:
-    """A test job's artifact holds receipts and no packages."""
-    held = [(store.path(e), e) for store in stores if (e := store.get(subdir, filename)) and key_of(e) == key]
-    whole = next(((path, evidence) for path, evidence in held if path.exists()), None)
-    if not whole or any(evidence.failure for _, evidence in held):
-        return False
-    into.put(with_receipts(whole[1], (receipt for _, evidence in held for receipt in evidence.receipts)), whole[0])
-    return True
+def _take(outputs: list[Output], subdir: str, filename: str, key: str, store: Store) -> Record | None:
+    """A test job's artifact holds records and no packages."""
+    held = {output: record for output in outputs if (record := output.find(subdir, filename)) and record.key == key}
+    if not (whole := next((output for output, record in held.items() if output.holds(record)), None)):
+        return None
+    record = held[whole].adding(
+        c for each in held.values() if each.artifact == held[whole].artifact for c in each.checks
+    )
+    if any(State(each).failure for each in (record, *held.values())):
+        return None
+    whole.keep_in(store, record)
+    return record
+
+
+def _fetch(contents: Contents, subdir: str, filename: str, store: Store, progress: Progress) -> Record:
+    progress(f"fetching {filename} from the channel")
+    if not (record := contents.record(subdir, filename)) or not State(record).labels:
+        raise PipelineError(f"{filename} has left the channel since the plan: run the whole workflow again")
+    return contents.fetch(record, store)
 
 
 def _require_planned_keys(project: Project, handover: Handover, ids: list[str]) -> None:

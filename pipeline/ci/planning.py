@@ -21,15 +21,15 @@ from pipeline.model.cell import Cell, Selection
 from pipeline.model.job import Job
 from pipeline.model.lock import Lock, Toolchain
 from pipeline.model.result import Status
-from pipeline.planning.keys import changes
 from pipeline.planning.lockfile import read_lock, update_lock
 from pipeline.planning.plan import make_plan
-from pipeline.release.admission import key_of
-from pipeline.release.opening import open_channel
+from pipeline.planning.state import cell_state
+from pipeline.records.state import State
+from pipeline.release.opening import open_target
 from pipeline.toolchains import cuda
 
 
-class Standing(NamedTuple):
+class OnChannel(NamedTuple):
     """How a cell stands on the channel."""
 
     reason: str
@@ -60,18 +60,18 @@ def plan_run(project: Project, channel: str, emit: Emit) -> RunPlan:
     failures = [f"{name}: {reason}" for name, (status, reason) in left_out.items() if status == "failed"]
     if not (jobs or failures):
         failures = ["every selected cell is unavailable, so there is no package"]
-    standings = _standings(project, channel, jobs.values(), warnings)
+    on_channel = _compare(project, channel, jobs.values(), warnings)
     after = {name: [other for other in (*job.upstream, *job.needs) if other in jobs] for name, job in jobs.items()}
     work = [
         Work(name, _family(job.cell), tuple(after[name]), build_machine(settings, job), gpu_machine(settings, job))
         for name, job in jobs.items()
-        if standings[name].reason
+        if on_channel[name].reason
     ]
     groups = dict(_numbered(group(work)))
     handover = Handover(
         cells={
             name: PlannedCell(
-                j.key, j.inputs, [(o.subdir, o.filename) for o in j.outputs], after[name], standings[name].published
+                j.key, j.inputs, [(o.subdir, o.filename) for o in j.outputs], after[name], on_channel[name].published
             )
             for name, j in jobs.items()
         },
@@ -84,7 +84,7 @@ def plan_run(project: Project, channel: str, emit: Emit) -> RunPlan:
         needed = handover.with_prerequisites(cell.id for cell in each.cells)
         artifacts = _pattern({builders[cell] for cell in needed if cell in builders} - {name})
         matrices[each.stage].append(_matrix_entry(name, each, jobs, artifacts))
-    if colliding := [name for name, standing in standings.items() if standing.collides]:
+    if colliding := [name for name, found in on_channel.items() if found.collides]:
         warnings.append(
             f"the channel will refuse these under their present names; run `pipeline bump`: {some(colliding)}"
         )
@@ -94,7 +94,7 @@ def plan_run(project: Project, channel: str, emit: Emit) -> RunPlan:
         and (untested := [c.id for c in work if not c.gpu and _has_suite(jobs[c.id])])
     ):
         warnings.append(f"none of `gpu-runners` fits these, so the gate may refuse the release: {some(untested)}")
-    outcomes = {name: (builders.get(name, "unchanged"), standings[name].reason) for name in jobs} | left_out
+    outcomes = {name: (builders.get(name, "unchanged"), on_channel[name].reason) for name in jobs} | left_out
     rows = [(job.id, outcomes[job.id][0], outcomes[job.id][1].partition("\n")[0]) for job in selected]
     return RunPlan(handover, matrices, _pattern(groups) if channel else "", rows, warnings, failures)
 
@@ -141,34 +141,32 @@ def _compiler_here(version: str) -> Toolchain | str:
         return str(error)
 
 
-def _standings(project: Project, channel: str, jobs: Iterable[Job], warnings: list[str]) -> dict[str, Standing]:
+def _compare(project: Project, channel: str, jobs: Iterable[Job], warnings: list[str]) -> dict[str, OnChannel]:
     if not channel:
         warnings.append("no channel is set, so every cell is built and none is published")
-        return {job.id: Standing("there is no channel to compare with") for job in jobs}
-    contents = Contents(open_channel(channel, project.root).files)
+        return {job.id: OnChannel("there is no channel to compare with") for job in jobs}
+    contents = Contents(open_target(channel, project.root).files)
     try:
-        return {job.id: _standing(contents, job, project.settings.ci.label) for job in jobs}
+        return {job.id: _on_channel(contents, job, project.settings.ci.label) for job in jobs}
     except NetworkError as error:  # a fork's pull request has no secrets
         warnings.append(f"every cell is built, since the channel cannot be read with `read-secrets`: {error}")
-        return {job.id: Standing("the channel cannot be read") for job in jobs}
+        return {job.id: OnChannel("the channel cannot be read") for job in jobs}
 
 
-def _standing(contents: Contents, job: Job, label: str) -> Standing:
-    reason = ""
-    for output in job.outputs:
-        if contents.yanked(output.subdir, output.filename):
-            return Standing(f"{output.filename} was yanked", collides=True)
-        if not (places := contents.find(output.subdir, output.filename)):
-            return Standing(f"the channel has no {output.filename}")
-        evidence = contents.evidence_on(next(iter(places.values())))
-        if key_of(evidence) != job.key:
-            found = changes(built.inputs, job.inputs) if (built := evidence.declaration.built) else []
-            return Standing(some(found, 4, "; ") or "another tool published its name", collides=True)
-        if not places.keys() & {MAIN, label}:
-            reason = f"it is built, and not yet in {label}"
-        elif evidence.audit and evidence.checked != job.checked:  # a hosted channel keeps no record of checks
-            reason = "it is built, and its test environment or the audit rules have changed"
-    return Standing(reason, published=True)
+def _on_channel(contents: Contents, job: Job, label: str) -> OnChannel:
+    records = {output.filename: contents.record(output.subdir, output.filename) for output in job.outputs}
+    for filename, record in records.items():
+        if not record:
+            return OnChannel(f"the channel has no {filename}")
+        if State(record).yanked:
+            return OnChannel(f"{filename} was yanked", collides=True)
+    state = cell_state(job, filter(None, records.values()))
+    if not state.packages:
+        return OnChannel(state.reason, collides=True)
+    if not all({MAIN, label}.intersection(each.labels) for each in state.packages):
+        return OnChannel(f"it is built, and not yet in {label}", published=True)
+    unchecked = state.status == "unchecked" and any(record.checks for record in state.records)  # a hosted one has none
+    return OnChannel(f"it is built, and {state.reason}" if unchecked else "", published=True)
 
 
 def _family(cell: Cell) -> str:

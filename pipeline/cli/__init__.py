@@ -36,8 +36,8 @@ _MODULES = {
     "token": "serve",
     "import": "ci",
     "ci": "ci",
-    "report": "upkeep",
-    "clean": "upkeep",
+    "report": "report",
+    "clean": "clean",
     "schema": "project",
 }
 _CACHE_USERS = ("lock", "build", "debug", "audit", "test")
@@ -89,7 +89,7 @@ def main() -> None:
         click.echo(message, err=True)
     except (PipelineError, OSError) as error:
         message, code = redact(str(error)), getattr(error, "exit_code", 1)
-        click.echo(actions.inert(f"{click.style('error:', fg='red', bold=True)} {message}"), err=True)
+        click.echo(actions.without_commands(f"{click.style('error:', fg='red', bold=True)} {message}"), err=True)
         click.echo(actions.report_error(error), err=True, nl=False)
     if "--json" in sys.argv and not invocation.printed:
         invocation.print_json({"schema": 1, **invocation.empty_json, "error": message})

@@ -11,7 +11,7 @@ import click
 from pipeline.base.errors import ConfigError, PipelineError
 from pipeline.base.events import Emit, Event
 from pipeline.base.secrets import public_url
-from pipeline.building import build as workflow
+from pipeline.building import build as building
 from pipeline.cli.common import Invocation, json_option, pairs, selection_options
 from pipeline.config.project import CompileCacheSettings, Project
 from pipeline.engines.choice import ENGINES
@@ -73,6 +73,7 @@ def lock(invocation: Invocation, selection: Selection, update: bool, engine: str
 @click.option("--dry-run", is_flag=True, help="Say what would be built, and which input changed.")
 @click.option("--locked", is_flag=True, help="Fail if pipeline.lock would have to change.")
 @click.option("--no-compile-cache", is_flag=True, help="Compile every file.")
+@click.option("--rebuild", is_flag=True, help="Reuse no package and no compile, and replace those that are kept.")
 @engine_option
 @source_option
 @scheduler_option
@@ -85,6 +86,7 @@ def build(
     dry_run: bool,
     locked: bool,
     no_compile_cache: bool,
+    rebuild: bool,
     engine: str | None,
     sources: dict[str, Path],
     scheduler: str | None,
@@ -92,19 +94,23 @@ def build(
 ) -> int:
     """Build what changed, audit it and test it."""
     invocation.empty_json = {"jobs": []}
+    if rebuild and dry_run:
+        raise ConfigError("--rebuild and --dry-run do not go together: every selected cell would be built")
     project = invocation.project
     locking: Locking = "locked" if locked else "dry" if dry_run else "write"
     compile_cache = None if no_compile_cache else project.settings.compile_cache
     with watching() as emit:
         plan = make_plan(project, selection, locking, engine=engine, sources=sources, emit=emit)
         with open_executor(project, None if dry_run else scheduler, jobs, compile_cache, plan, emit) as executor:
-            run = workflow.build(project, plan, executor, emit, "dry-run" if dry_run else "build")
-    repeat = [f"--source={name}={path}" for name, path in sources.items()] + [f"--engine={engine}"] * bool(engine)
+            run = building.build(
+                project, plan, executor, emit, "dry-run" if dry_run else "rebuild" if rebuild else "build"
+            )
+    repeat = [f"--source={name}={path}" for name, path in sources.items()] + ([f"--engine={engine}"] if engine else [])
     show_run(invocation, run, as_json, repeat)
     channels = dict.fromkeys(public_url(channel.location) for job in plan.jobs for channel in job.channels)
     if not as_json and (lines := console.install_lines(run, project.output, list(channels))):
         click.echo(f"\nTo install:\n{lines}")
-    return 0 if workflow.succeeded(run) else 1
+    return 0 if run.succeeded else 1
 
 
 def open_executor(
@@ -134,7 +140,7 @@ def show_run(
     program = shlex.join(["pipeline", *(["-C", str(invocation.directory)] if invocation.directory != Path() else [])])
     click.echo(actions.report_run(run), err=True, nl=False)
     if failures := console.failures(run, program, shlex.join(options or ()), command):
-        click.echo(actions.inert(f"\n{failures}\n"), err=True)
+        click.echo(actions.without_commands(f"\n{failures}\n"), err=True)
     if all(job.status == "unavailable" for job in run.jobs):
         click.echo("error: every selected cell is unavailable, so there is no package", err=True)
     if as_json:
@@ -156,7 +162,6 @@ def debug(
     from contextlib import ExitStack
 
     from pipeline.building.debug import debug_shell
-    from pipeline.building.finished import upstream_packages
 
     with ExitStack() as stack:
         with watching() as emit:
@@ -165,7 +170,7 @@ def debug(
             emit(Event(cell_id, "install"))
             prepared = debug_shell(
                 job,
-                upstream_packages(invocation.project, plan, job),
+                building.upstream_packages(invocation.project, plan, job),
                 command,
                 lambda text: emit(Event(cell_id, "fetch", text)),
             )

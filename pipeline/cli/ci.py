@@ -96,10 +96,10 @@ def plan(invocation: Invocation, folder: Path, channel: str) -> None:
 def fetch(invocation: Invocation, folder: Path, job: str, earlier: Path, into: Path | None, channel: str) -> None:
     """Take the lock from the plan in DIR, gather the packages that JOB needs, and list its cells in DIR/cells."""
     from pipeline.ci.handover import take_over
-    from pipeline.records.store import Store
+    from pipeline.records.output import Output
 
-    store = Store(into or invocation.project.output)
-    take_over(invocation.project, folder, job, earlier, channel, store, lambda text: click.echo(text, err=True))
+    output = Output(into or invocation.project.output)
+    take_over(invocation.project, folder, job, earlier, channel, output, lambda text: click.echo(text, err=True))
 
 
 def _warn(text: str) -> None:

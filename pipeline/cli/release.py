@@ -15,7 +15,7 @@ from pipeline.cli.common import Invocation, json_option, selecting, selection_op
 from pipeline.model.cell import Selection
 
 if TYPE_CHECKING:
-    from pipeline.channels.manifest import Outcome
+    from pipeline.release.requests import Decision
 
 _channel = click.argument("address", metavar="CHANNEL")
 _dry_run = click.option("--dry-run", is_flag=True, help="Check everything, and change nothing.")
@@ -52,16 +52,16 @@ def publish(
 ) -> None:
     """Release tested packages to a folder, a server, S3 or a hosted channel."""
     from pipeline.release import publish, releasing
-    from pipeline.release.opening import open_channel
+    from pipeline.release.opening import open_target
 
     invocation.empty_json = {"packages": []}
     _require(label, layout.Label, "a label is up to 64 letters, digits, dots, hyphens and underscores")
     if reason is not None and label != layout.MAIN:
         raise ConfigError(f"{label} needs no waiver: give --waive-gpu to `pipeline promote`")
-    channel = open_channel(address)
+    channel = open_target(address)
     if channel.address in (str(folder.resolve()) for folder in (invocation.project.output, *others)):
         raise ConfigError(f"{channel.address} holds builds that have not passed the gate: publish to another folder")
-    outcome = publish.publish(
+    decision = publish.publish(
         invocation.project,
         selection,
         channel,
@@ -71,7 +71,7 @@ def publish(
         dry_run=dry_run,
         progress=_say,
     )
-    _report(invocation, outcome, channel.address, label, "publish" if dry_run else "published", as_json)
+    _report(invocation, decision, channel.address, label, "publish" if dry_run else "published", as_json)
 
 
 @click.command(epilog="Example: pipeline promote ./channel")
@@ -85,17 +85,17 @@ def promote(
     invocation: Invocation, address: str, releases: tuple[str, ...], reason: str | None, dry_run: bool, as_json: bool
 ) -> None:
     """Move staged releases through the gate to main. The files stay the same."""
-    from pipeline.channels.manifest import Promotion
     from pipeline.release import releasing
     from pipeline.release.opening import open_channel
+    from pipeline.release.requests import Promotion
 
     invocation.empty_json = {"packages": []}
     for release in releases:
         _require(release, layout.ReleaseId, "a release's id is the 12 characters that `pipeline publish` printed")
     channel = open_channel(address)
     request = Promotion(releases=releases, waiver=None if reason is None else releasing.waiver(reason), dry_run=dry_run)
-    outcome = releasing.promote(channel, request, invocation.channels if invocation.optional_project else (), _say)
-    _report(invocation, outcome, channel.address, layout.MAIN, "promote" if dry_run else "promoted", as_json)
+    decision = releasing.promote(channel, request, invocation.channels if invocation.optional_project else (), _say)
+    _report(invocation, decision, channel.address, layout.MAIN, "promote" if dry_run else "promoted", as_json)
 
 
 @click.command(epilog="Example: pipeline yank ./channel hello-1.0-h1234567_0.conda")
@@ -106,8 +106,8 @@ def yank(address: str, filename: str) -> None:
 
     FILENAME may start with a platform, as in linux-64/FILENAME. Without one, it goes from every platform.
     """
-    from pipeline.channels.manifest import Yank
     from pipeline.release.opening import open_channel
+    from pipeline.release.requests import Yank
 
     subdir, _, name = filename.rpartition("/")
     _require(name, layout.Filename, "give a package's file name, such as name-1.0-h1234_0.conda")
@@ -125,9 +125,9 @@ def bump(invocation: Invocation, address: str, selection: Selection, dry_run: bo
     """Raise the build number of each recipe whose changed cells would collide with published ones."""
     from pipeline.authoring import bump
     from pipeline.channels.contents import Contents
-    from pipeline.release.opening import open_channel
+    from pipeline.release.opening import open_target
 
-    bumped = bump.bump(invocation.project, selection, Contents(open_channel(address).files), dry_run)
+    bumped = bump.bump(invocation.project, selection, Contents(open_target(address).files), dry_run)
     for each in bumped:
         action = "would raise the build number" if dry_run else f"raised the build number by {each.steps}"
         click.echo(f"{each.file}: {action}; taken: {', '.join(each.collided)}")
@@ -141,12 +141,12 @@ def bump(invocation: Invocation, address: str, selection: Selection, dry_run: bo
 def which(address: str, name: str) -> None:
     """Print the `conda install` line that suits this machine's GPU and driver."""
     from pipeline.channels.contents import Contents
-    from pipeline.release.opening import open_channel
+    from pipeline.release.opening import open_target
     from pipeline.release.remote import ServedChannel
     from pipeline.release.which import choose
     from pipeline.storage.web import TOKEN_VARIABLE
 
-    channel = open_channel(address)
+    channel = open_target(address)
     choice = choose(Contents(channel.files), name)
     for filename, reason in choice.passed_over.items():
         _say(f"not {filename}: {reason}")
@@ -160,30 +160,32 @@ def which(address: str, name: str) -> None:
     click.echo(f"conda install -c {source} -c conda-forge {shlex.quote(choice.spec)}")
 
 
-def _report(invocation: Invocation, outcome: "Outcome", address: str, label: str, verb: str, as_json: bool) -> None:
-    from pipeline.release.gate import gpu_status
+def _report(invocation: Invocation, decision: "Decision", address: str, label: str, verb: str, as_json: bool) -> None:
+    from pipeline.records.state import State
 
     action = verb if verb.endswith("ed") else f"would {verb}"
+    states = [State(package.record) for package in decision.packages]
     rows = [
         {
-            "subdir": package.evidence.subdir,
-            "filename": package.evidence.filename,
-            "sha256": package.evidence.sha256,
+            "subdir": package.record.artifact.platform,
+            "filename": package.record.artifact.filename,
+            "sha256": package.record.artifact.sha256,
             "status": action if package.new else "unchanged",
-            "tests": {"host": package.evidence.host, "gpu": gpu_status(package.evidence)},
+            "tests": {"host": state.host, "gpu": state.release_status},
         }
-        for package in outcome.packages
+        for package, state in zip(decision.packages, states, strict=True)
     ]
-    releases = [release.id for release in outcome.releases]
+    notes = [*decision.notes, *(f"{state.record.artifact}: {note}" for state in states for note in state.notes)]
+    releases = [release.id for release in decision.releases]
     if as_json:
-        summary = {"channel": address, "label": label, "releases": releases, "packages": rows, "notes": outcome.notes}
+        summary = {"channel": address, "label": label, "releases": releases, "packages": rows, "notes": notes}
         invocation.print_json({"schema": 1, **summary})
     else:
         for row in rows:
             click.echo("{status:13} {subdir}/{filename}  (host {tests[host]}, GPU {tests[gpu]})".format_map(row))
-    for note in outcome.notes:
+    for note in notes:
         _say(f"note: {note}")
-    new = sum(package.new for package in outcome.packages)
+    new = sum(package.new for package in decision.packages)
     if not releases:
         _say(f"nothing is staged on {address}")
     else:

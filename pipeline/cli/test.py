@@ -1,12 +1,12 @@
 """`test`."""
 
 import shlex
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 
 import click
 
-from pipeline.base.cache import cache_dir, scratch_folder
+from pipeline.base.cache import cache_dir
 from pipeline.base.errors import ConfigError
 from pipeline.base.secrets import public_url
 from pipeline.cli.build import open_executor, scheduler_option, show_run
@@ -59,14 +59,15 @@ def test(
     as_json: bool,
 ) -> int:
     """Run the host tests and GPU suites of built packages."""
-    from pipeline.building import build
     from pipeline.execution.resources import available
     from pipeline.gpu.bundle.packing import folder_name
+    from pipeline.records.output import Output
+    from pipeline.records.store import Store
     from pipeline.release.opening import open_channel
     from pipeline.reports.progress import watching
-    from pipeline.testing import bundles, shelves
-    from pipeline.testing import plan as testplan
-    from pipeline.testing.run import GpuMode, run_tests
+    from pipeline.testing import bundles, holders
+    from pipeline.testing.run import Tester, all_tests, rehearsal
+    from pipeline.testing.selection import elsewhere, in_checkout
 
     invocation.empty_json = {"jobs": []}
     _at_most_one({"--channel": address is not None, "--from": folder})
@@ -86,44 +87,49 @@ def test(
         return _on_cluster(invocation, selection, scheduler, jobs, require_gpu, as_json)
     project = invocation.optional_project
     output = folder or (project.output if project else invocation.directory.resolve() / "output")
-    with ExitStack() as stack:
-        scratch = stack.enter_context(scratch_folder())
-        shelf: shelves.Shelf
-        if address is None:
-            shelf, logs = shelves.OutputShelf(output, scratch), output / "logs"
+    store = Store()
+    holder: holders.Holder
+    if address is None:
+        holder, logs = holders.OutputHolder(Output(output), store), output / "logs"
+    else:
+        holder, logs = holders.ChannelHolder(open_channel(address), label, store), cache_dir("logs")
+    with closing(holder), watching() as emit:
+        if project and address is None and not folder:
+            selected = in_checkout(project, selection, holder.records)
         else:
-            shelf, logs = shelves.ChannelShelf(open_channel(address), label, scratch), cache_dir("logs")
-        plan = testplan.TestPlan(stack.enter_context(closing(shelf)), project, selection, scratch)
-        emit = stack.enter_context(watching())
+            selected = elsewhere(project, selection, holder.records)
+        tester = Tester(holder, store, project, logs, emit)
         if bundle:
-            run = bundles.write_bundle(plan, bundle, from_node, emit)
+            run = bundles.write_bundle(tester, selected, bundle, from_node)
         elif receipts:
-            run = bundles.take_receipts(plan, receipts, require_gpu=require_gpu)
+            run = bundles.take_receipts(tester, selected, receipts, require_gpu=require_gpu)
         else:
-            gpu: GpuMode = "rehearse" if rehearse else "required" if require_gpu else "if-present"
-            run = run_tests(plan, gpu, jobs or available().cores, logs, emit)
+            steps = rehearsal if rehearse else all_tests
+            run = tester.run(selected, steps, jobs or available().cores, require_gpu=require_gpu)
     given = {f"--channel={public_url(address or '')}": address, f"--from={folder}": folder, "--rehearse": rehearse}
     given[f"--label={label}"] = label != "staging"
     show_run(invocation, run, as_json, [option for option, value in given.items() if value], "test")
     if bundle:
         command = f"tar xf {shlex.quote(bundle.name)} && {folder_name(bundle)}/run"
         click.echo(f"\nWrote {bundle} ({bundle.stat().st_size / 1e6:.0f} MB). On the GPU node:\n{command}", err=True)
-    return 0 if build.succeeded(run) else 1
+    return 0 if run.succeeded else 1
 
 
 def _on_cluster(
     invocation: Invocation, selection: Selection, scheduler: str, jobs: int | None, require_gpu: bool, as_json: bool
 ) -> int:
     from pipeline.building import build
-    from pipeline.planning.plan import make_plan
+    from pipeline.planning.plan import Plan
+    from pipeline.planning.state import plan_as_built
+    from pipeline.records.output import Output
     from pipeline.reports.progress import watching
 
-    plan = make_plan(invocation.project, selection, "frozen")
+    plan = Plan(plan_as_built(invocation.project, selection, [Output(invocation.project.output)], checkouts=True))
     with watching() as emit, open_executor(invocation.project, scheduler, jobs, None, plan, emit) as executor:
         run = build.build(invocation.project, plan, executor, emit, "test")
     run = build.requiring_gpu(run) if require_gpu else run
     show_run(invocation, run, as_json, [f"--scheduler={scheduler}"], "test")
-    return 0 if build.succeeded(run) else 1
+    return 0 if run.succeeded else 1
 
 
 def _at_most_one(options: dict[str, object]) -> None:

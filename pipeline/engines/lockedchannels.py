@@ -11,6 +11,7 @@ from pipeline.base.platforms import this_platform
 from pipeline.environments.channels import ChannelSource
 from pipeline.environments.solving import local_pin
 from pipeline.formats.conda import write_placeholder
+from pipeline.indexes.repodata import Index
 from pipeline.model.lock import Pin
 
 
@@ -23,16 +24,10 @@ def write_channels(folder: Path, pins: Iterable[Pin], channels: Sequence[Channel
     written = []
     for number, (channel, held) in enumerate(by_channel.items() or [("", [])]):
         for subdir in ("noarch", this_platform()):
-            base_url = f"{urls[channel]}{subdir}/" if channel in urls else f"{channel}/"
-            records = {pin.filename: _record(pin) for pin in held if pin.subdir == subdir}
-            index = {
-                "repodata_version": 2,
-                "info": {"subdir": subdir, "base_url": base_url},
-                "packages": {name: record for name, record in records.items() if not name.endswith(".conda")},
-                "packages.conda": {name: record for name, record in records.items() if name.endswith(".conda")},
-            }
-            (target := folder / str(number) / subdir).mkdir(parents=True, exist_ok=True)
-            (target / "repodata.json").write_bytes(msgspec.json.encode(index))
+            index = Index.pointing_at(f"{urls[channel]}{subdir}/" if channel in urls else f"{channel}/", subdir)
+            for pin in (pin for pin in held if pin.subdir == subdir):
+                index[pin.filename] = _record(pin)
+            index.write_plain(folder / str(number))
         written.append((folder / str(number)).as_uri())
     return written
 

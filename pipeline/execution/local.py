@@ -13,8 +13,8 @@ from pipeline.base.platforms import this_platform
 from pipeline.config.project import CompileCacheSettings
 from pipeline.execution.resources import Resources, available
 from pipeline.gpu import suite
-from pipeline.model.package import Evidence
 from pipeline.model.task import Outcome, Task
+from pipeline.records.state import State
 
 EVENT_MARK, OUTCOME_MARK = "\0event ", "\0outcome "
 _START_JOB = "import gc; gc.set_threshold(100_000); from pipeline.building.job import main; main()"
@@ -44,8 +44,8 @@ class LocalExecutor(ExitStack):
         here = this_platform()
         return "" if platform == here else f"{platform} packages are built on {platform}, and this is {here}"
 
-    def can_test(self, evidence: Evidence) -> bool:
-        return suite.could_run(evidence)
+    def can_test(self, state: State) -> bool:
+        return suite.could_run(state)
 
     def run(self, task: Task, emit: Emit, abandoned: Callable[[], bool] | None = None) -> Outcome:
         outcome, stray = None, []

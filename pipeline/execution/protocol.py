@@ -3,8 +3,8 @@
 from typing import Protocol
 
 from pipeline.base.events import Emit
-from pipeline.model.package import Evidence
 from pipeline.model.task import Outcome, Task
+from pipeline.records.state import State
 
 
 class Executor(Protocol):
@@ -15,7 +15,7 @@ class Executor(Protocol):
     def refusal(self, platform: str) -> str:
         """Why it cannot build for `platform`, or nothing."""
 
-    def can_test(self, evidence: Evidence) -> bool:
+    def can_test(self, state: State) -> bool:
         """Whether it may have a device for the package's GPU suite."""
 
     def run(self, task: Task, emit: Emit) -> Outcome:

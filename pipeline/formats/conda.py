@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from pipeline.base.errors import ConfigError, PipelineError
-from pipeline.formats.archives import Allowance
+from pipeline.base.errors import ConfigError, PipelineError, nearest
+from pipeline.formats.archives import SizeLimit
 from pipeline.model.package import Declaration
 
 SUFFIXES = (".conda", ".tar.bz2")
@@ -22,7 +22,7 @@ _MAX_INFO_BYTES = 1 << 30
 def read_info(package: Path, names: Collection[str] | None = None) -> dict[str, bytes]:
     """The files under `info/`, by their names there: those of `names` that it has, or all."""
     found: dict[str, bytes] = {}
-    held = Allowance(package, _MAX_INFO_BYTES)
+    held = SizeLimit(package, _MAX_INFO_BYTES)
     with _reading(package, "info") as members:
         for archive, member in members:
             name = member.name.removeprefix("info/")
@@ -46,9 +46,9 @@ def _reading(package: Path, component: str) -> Iterator[Iterator[tuple[Any, tarf
     from conda_package_streaming.package_streaming import stream_conda_component
 
     def members() -> Iterator[tuple[Any, tarfile.TarInfo]]:
-        allowance = Allowance(package)
+        limit = SizeLimit(package)
         for archive, member in stream_conda_component(package, component=component):
-            allowance.take(member.size)
+            limit.take(member.size)
             yield archive, member
 
     try:
@@ -67,6 +67,9 @@ def read_info_json(package: Path, name: str) -> dict[str, Any]:
 
 def parse_declaration(extra: dict[str, Any], origin: object) -> Declaration:
     """Read `pipeline` out of a rendered recipe's or a package's `extra`."""
+    for key in extra:
+        if key != "pipeline" and nearest(str(key).lower(), ["pipeline"], cutoff=0.8):
+            raise ConfigError(f"{origin}: nothing reads extra.{key}; did you mean extra.pipeline?")
     declared = _empty_as_text(extra.get("pipeline") or {})
     gpu = declared.get("gpu") if isinstance(declared, dict) else None
     if gpu == "" or (isinstance(gpu, dict) and gpu.get("device") == ""):
@@ -85,7 +88,8 @@ def _empty_as_text(value: Any) -> Any:
 
 
 def declaration(package: Path) -> Declaration:
-    return parse_declaration(read_info_json(package, "about.json").get("extra") or {}, package)
+    extra = read_info_json(package, "about.json").get("extra") or {}
+    return parse_declaration({"pipeline": extra.get("pipeline")}, package)
 
 
 def write_placeholder(folder: Path, index: dict[str, Any], files: Mapping[str, str]) -> Path:

@@ -2,13 +2,12 @@
 
 import math
 import signal
-from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from pipeline.base.errors import some
 from pipeline.base.process import Completed
 from pipeline.model.package import GpuSuite, TestCase
+from pipeline.records.receipts import shortfall
 
 # GoogleTest and CTest say in an attribute what others say in a child element.
 _NOT_RUN = {"notrun", "disabled", "skipped", "suppressed"}
@@ -22,18 +21,6 @@ def judge(suite: GpuSuite, done: Completed, junit: Path) -> tuple[tuple[TestCase
     if done.returncode and not any(case.outcome == "failed" for case in cases):
         return cases, _exit_reason(done.returncode)
     return cases, unusable or shortfall(suite, cases)
-
-
-def shortfall(suite: GpuSuite, cases: Sequence[TestCase]) -> str:
-    """Why these results are not a pass, or nothing."""
-    if failed := [case.name for case in cases if case.outcome == "failed"]:
-        return f"{len(failed)} of {len(cases)} tests failed: {some(failed, 3)}"
-    passed = sum(case.outcome == "passed" for case in cases)
-    if not passed:
-        return f"all {len(cases)} tests were skipped" if cases else "its results hold no tests"
-    if passed < suite.min_tests:
-        return f"{passed} tests passed, and the recipe declares at least {suite.min_tests}"
-    return ""
 
 
 def _exit_reason(code: int) -> str:

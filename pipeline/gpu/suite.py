@@ -1,8 +1,10 @@
 """Runs a package's GPU suite on a device that suits it. Bundles carry this module, and run it without rattler."""
 
+import os
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,21 +17,43 @@ from pipeline.base.platforms import this_platform
 from pipeline.base.secrets import redact
 from pipeline.gpu import devices
 from pipeline.gpu.devices import Slot
-from pipeline.gpu.matching import mismatch
 from pipeline.gpu.starting import start_suite
-from pipeline.model.package import Evidence, GpuSuite, Receipt, TestCase
+from pipeline.model.package import Device, DeviceKind, GpuSuite, TestCase
+from pipeline.model.record import Receipt
+from pipeline.records.receipts import needless_device, tally
+from pipeline.records.state import State
 
 OnLine = Callable[[str], object]
 
 _KEPT_LOG = 200_000
+_NO_INDEX = "-1" if sys.platform == "win32" else ""  # on Windows, an empty variable is one that is not set
+_HIDING: dict[DeviceKind, dict[str, str]] = {
+    "cuda": {"CUDA_VISIBLE_DEVICES": _NO_INDEX},
+    "rocm": {"ROCR_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"},
+    "vulkan": {"VK_LOADER_DRIVERS_DISABLE": "*", "VK_DRIVER_FILES": os.devnull, "VK_ICD_FILENAMES": os.devnull},
+    "sycl": {"ONEAPI_DEVICE_SELECTOR": "!*:*", "OCL_ICD_VENDORS": os.devnull},
+}
+"""The variables under which a program finds no device. Metal has none."""
 
 
-class Outcome(NamedTuple):
+class Installed(NamedTuple):
+    """A suite in its environment."""
+
+    suite: GpuSuite
+    prefix: Path
+    argv: Sequence[str]
+    """The suite's command, with the prefix's activation."""
+    packages: tuple[str, ...]
+    from_node: tuple[str, ...] = ()
+
+
+class SuiteRun(NamedTuple):
     cases: tuple[TestCase, ...]
     reason: str
     """Why it failed, or nothing."""
     seconds: float
     log: str
+    timed_out: bool
 
 
 def requirements(suite: GpuSuite, platform: str) -> list[str]:
@@ -38,85 +62,82 @@ def requirements(suite: GpuSuite, platform: str) -> list[str]:
     return [*suite.requirements, *(software.packages if software else ())]
 
 
-def could_run(evidence: Evidence) -> bool:
+def suitability(state: State, platform: str, present: Iterable[Device]) -> int:
+    """How well a machine with these devices would test the package. Zero if it cannot run the suite at all."""
+    suite = state.declaration.suite
+    if not (suite and state.audit) or state.record.artifact.platform not in (platform, "noarch"):
+        return 0
+    installable = 1 if devices.software_device(suite.device, platform) else 0
+    return max([installable, *(_rank([state], device) for device in present)])
+
+
+def could_run(state: State) -> bool:
     """Whether it is worth installing the suite's environment on this machine."""
-    suite = evidence.declaration.gpu
-    if not (suite and suite.test and evidence.audit) or evidence.subdir not in (this_platform(), "noarch"):
+    if not (suite := state.declaration.suite):
         return False
-    return bool(devices.software_device(suite.device, this_platform()) or _matching([evidence], None))
+    software = devices.software_device(suite.device, this_platform())  # which spares asking the drivers
+    return bool(suitability(state, this_platform(), () if software else devices.detect(suite.device)))
 
 
-def why_pending(evidence: Evidence, prefix: Path | None = None) -> str:
+def why_pending(state: State, prefix: Path | None = None) -> str:
     """Why no device of this machine runs the suite."""
-    suite = _declared(evidence)
-    if evidence.subdir not in (this_platform(), "noarch"):
-        return f"it is built for {evidence.subdir}"
+    if not (suite := state.declaration.suite):
+        return state.untested
+    if state.record.artifact.platform not in (this_platform(), "noarch"):
+        return f"it is built for {state.record.artifact.platform}"
     slots, problem = devices.survey(suite.device, prefix)
-    reasons = dict.fromkeys(filter(None, (mismatch(evidence, slot.device) for slot in slots)))
+    reasons = dict.fromkeys(filter(None, (state.mismatch(slot.device) for slot in slots)))
     return "; ".join(reasons) or f"no {suite.device} device here ({problem})"
 
 
-def run_shared(
-    packages: Sequence[Evidence],
-    prefix: Path,
-    environment: Sequence[str],
-    on_line: OnLine,
-    *,
-    argv: Sequence[str] = (),
-    from_node: Sequence[str] = (),
-    secrets: frozenset[str] = frozenset(),
-) -> dict[str, Receipt]:
-    """Run once the suite that all of `packages` declare, on a device that suits them all. Receipts are by SHA-256.
-
-    `argv` is the suite's command with the prefix's activation, if that was worked out elsewhere.
-    """
-    suite = _declared(packages[0])
-    if not (slots := _matching(packages, prefix)):
-        return {}
-    with _reserved(slots, on_line) as slot:
-        device = slot.device
-        on_line(f"GPU suite on {devices.label(device)}")
-        variables = slot.variables | {"PIPELINE_DEVICE": device.kind, "PIPELINE_DEVICE_NAME": device.name}
-        outcome = _execute(suite, prefix, argv, variables, on_line, secrets)
-    return {
-        package.sha256: Receipt(
-            filename=package.filename,
-            sha256=package.sha256,
-            device=device,
-            environment=tuple(environment),
-            from_node=tuple(from_node),
-            passed=not outcome.reason,
-            finished=datetime.now(UTC).isoformat(timespec="microseconds"),
-            **outcome._asdict(),
+def run(installed: Installed, states: Sequence[State], on_line: OnLine) -> list[Receipt]:
+    """Run once the suite that some packages share, on the best device. Returns a receipt for each, or none at all."""
+    found = devices.survey(installed.suite.device, installed.prefix).slots
+    if not (best := max((_rank(states, slot.device) for slot in found), default=0)):
+        return []
+    with _reserved([slot for slot in found if _rank(states, slot.device) == best], on_line) as slot:
+        on_line(f"GPU suite on {slot.device}")
+        variables = slot.variables | {"PIPELINE_DEVICE": slot.device.kind, "PIPELINE_DEVICE_NAME": slot.device.name}
+        result = _execute(installed, variables, on_line)
+    reason, control = result.reason, None
+    if not reason and (hiding := _HIDING.get(slot.device.kind)):
+        on_line("control run: the same suite with the device hidden")
+        hidden = _execute(installed, variables | hiding, lambda _: None)
+        on_line(f"control run: {tally(control := hidden.cases)}")
+        reason = (
+            f"with the device hidden, {hidden.reason}" if hidden.timed_out else needless_device(result.cases, control)
         )
-        for package in packages
-    }
+    return [
+        Receipt(
+            lock=state.lock("gpu"),
+            supersedes=tuple(each.id for each in state.receipts if each.device.name == slot.device.name),
+            filename=state.record.artifact.filename,
+            sha256=state.record.artifact.sha256,
+            device=slot.device,
+            environment=installed.packages,
+            from_node=installed.from_node,
+            passed=not reason,
+            reason=reason,
+            cases=result.cases,
+            control=control,
+            finished=datetime.now(UTC).isoformat(timespec="microseconds"),
+            seconds=result.seconds,
+            log=result.log,
+        )
+        for state in states
+    ]
 
 
-def summary(receipt: Receipt) -> str:
-    return f"on {devices.label(receipt.device)}, {receipt.reason or tally(receipt.cases)}"
-
-
-def tally(cases: Sequence[TestCase]) -> str:
-    return f"{sum(case.outcome == 'passed' for case in cases)} of {len(cases)} tests passed"
-
-
-def rehearse(evidence: Evidence, prefix: Path, on_line: OnLine) -> Outcome:
+def rehearse(installed: Installed, on_line: OnLine) -> SuiteRun:
     """Run the suite on the CPU. That proves the suite and not the device code, so there is no receipt."""
-    return _execute(_declared(evidence), prefix, (), {"PIPELINE_DEVICE": "cpu", "PIPELINE_DEVICE_NAME": "cpu"}, on_line)
+    return _execute(installed, {"PIPELINE_DEVICE": "cpu", "PIPELINE_DEVICE_NAME": "cpu"}, on_line)
 
 
-def _declared(evidence: Evidence) -> GpuSuite:
-    if not (suite := evidence.declaration.gpu):
-        raise ValueError(f"{evidence.filename} declares no GPU suite")
-    return suite
-
-
-def _matching(packages: Sequence[Evidence], prefix: Path | None) -> list[Slot]:
-    """The real devices that can run the package or, if there is none, the software ones."""
-    found = devices.survey(_declared(packages[0]).device, prefix).slots
-    slots = [slot for slot in found if not any(mismatch(package, slot.device) for package in packages)]
-    return [slot for slot in slots if not slot.device.software] or slots
+def _rank(states: Sequence[State], device: Device) -> int:
+    """A card that runs binary code comes before one that runs PTX, and that before a software device."""
+    if any(state.mismatch(device) for state in states):
+        return 0
+    return 2 if device.software else 3 if any(state.runs_only_ptx(device) for state in states) else 4
 
 
 @contextmanager
@@ -143,29 +164,17 @@ def _reserved(slots: list[Slot], on_line: OnLine) -> Iterator[Slot]:
             patience = 1
 
 
-def _execute(
-    suite: GpuSuite,
-    prefix: Path,
-    argv: Sequence[str],
-    variables: dict[str, str],
-    on_line: OnLine,
-    secrets: frozenset[str] = frozenset(),
-) -> Outcome:
+def _execute(installed: Installed, variables: Mapping[str, str], on_line: OnLine) -> SuiteRun:
     from pipeline.gpu.judging import judge
 
-    if not argv:
-        from pipeline.environments.installing import activated
-
-        argv = activated(prefix, suite.test)
+    suite, prefix, argv, *_ = installed
     with tempfile.TemporaryDirectory(prefix="suite-", ignore_cleanup_errors=True) as scratch:
         junit, started = Path(scratch, "junit.xml"), time.monotonic()
-        variables = variables | {"PIPELINE_JUNIT": str(junit)}
-        done = start_suite(
-            argv, prefix, Path(scratch), variables, suite.timeout, lambda line: on_line(redact(line, secrets))
-        )
+        variables = {**variables, "PIPELINE_JUNIT": str(junit)}
+        done = start_suite(argv, prefix, Path(scratch), variables, suite.timeout, lambda line: on_line(redact(line)))
         cases, reason = judge(suite, done, junit)
-    log = redact(done.output, secrets)
+    log = redact(done.output)
     if len(log) > _KEPT_LOG:
         log = f"{log[: _KEPT_LOG // 4]}\n[...]\n{log[-_KEPT_LOG * 3 // 4 :]}"
-    cases = tuple(TestCase(redact(case.name, secrets), case.outcome, case.seconds) for case in cases)
-    return Outcome(cases, redact(reason, secrets), round(time.monotonic() - started, 3), log)
+    cases = tuple(TestCase(redact(case.name), case.outcome, case.seconds) for case in cases)
+    return SuiteRun(cases, redact(reason), round(time.monotonic() - started, 3), log, done.timed_out)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from pipeline.base.errors import PipelineError
-from pipeline.channels.layout import labelled
+from pipeline.base.files import write_bytes
 from pipeline.formats.conda import read_info
 from pipeline.model.lock import package_name
 from pipeline.storage.protocol import Files, Storage
@@ -24,7 +24,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-Record = dict[str, Any]
+Entry = dict[str, Any]
 
 REPODATA = "repodata.json"
 SHARD_INDEX = "repodata_shards.msgpack.zst"
@@ -33,8 +33,8 @@ _SECTIONS = ("packages", "packages.conda")
 _UNMAINTAINED = ("current_repodata.json", "repodata.json.bz2")
 
 
-def describe(package: Path) -> Record:
-    """The index record of a package. `index_fs` would hold the whole file in memory to make it."""
+def describe(package: Path) -> Entry:
+    """What an index says of a package. `index_fs` would hold the whole file in memory to make it."""
     from rattler import PackageRecord
 
     sha256, md5 = hashlib.sha256(), hashlib.md5(usedforsecurity=False)
@@ -46,7 +46,7 @@ def describe(package: Path) -> Record:
         index_json = Path(folder, "index.json")
         index_json.write_bytes(read_info(package, ["index.json"]).get("index.json", b""))
         try:
-            record = msgspec.json.decode(PackageRecord.from_index_json(index_json).to_json(), type=Record)
+            record = msgspec.json.decode(PackageRecord.from_index_json(index_json).to_json(), type=Entry)
         except Exception as error:  # py-rattler's errors share no base class
             raise PipelineError(f"{package.name} has no usable info/index.json: {error}") from None
     return record | {
@@ -57,23 +57,12 @@ def describe(package: Path) -> Record:
     }
 
 
-class Change(Struct):
-    """An edit of one index. Making it twice is the same as making it once."""
-
-    label: str
-    subdir: str
-    add: dict[str, Record] = {}
-    drop: list[str] = []
-    yank: list[str] = []
-
-
 class Index:
-    """A `repodata.json`. Records stay undecoded until they are asked for, and unknown keys are kept."""
+    """A `repodata.json`. Entries stay undecoded until they are asked for, and unknown keys are kept."""
 
-    def __init__(self, files: Files, label: str, subdir: str) -> None:
-        self.folder = labelled(label, subdir)
+    def __init__(self, subdir: str, data: bytes | None = None, folder: str = "") -> None:
         self.subdir = subdir
-        data = files.read(f"{self.folder}/{REPODATA}")
+        self.folder = folder or subdir
         self.exists = data is not None
         self._records: dict[str, Raw] = {}
         try:
@@ -84,33 +73,44 @@ class Index:
         except msgspec.DecodeError as error:
             raise PipelineError(f"the channel's {self.folder}/{REPODATA} is damaged: {error}") from None
 
+    @classmethod
+    def read(cls, files: Files, folder: str) -> "Index":
+        return cls(folder.rpartition("/")[2], files.read(f"{folder}/{REPODATA}"), folder)
+
+    @classmethod
+    def pointing_at(cls, base_url: str, subdir: str) -> "Index":
+        """An empty index whose packages lie elsewhere."""
+        document = {"repodata_version": 2, "info": {"subdir": subdir, "base_url": base_url}}
+        return cls(subdir, msgspec.json.encode(document))
+
     def __contains__(self, filename: str) -> bool:
         return filename in self._records
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._records)
 
-    def __getitem__(self, filename: str) -> Record:
-        return msgspec.json.decode(self._records[filename], type=Record)
+    def __getitem__(self, filename: str) -> Entry:
+        return msgspec.json.decode(self._records[filename], type=Entry)
 
-    def __setitem__(self, filename: str, record: Record) -> None:
+    def __setitem__(self, filename: str, record: Entry) -> None:
         self._records[filename] = Raw(msgspec.json.encode(record))
+
+    def __delitem__(self, filename: str) -> None:
+        self._records.pop(filename, None)
 
     def encode(self) -> bytes:
         defaults = {"info": {"subdir": self.subdir}, "repodata_version": 1}
         packages = _in_sections(sorted(self._records.items()))
         return msgspec.json.encode(defaults | self._document | packages | {"removed": sorted(self.removed)})
 
-    def apply(self, change: Change, storage: Storage) -> None:
-        """Make the change, and write all three forms of the index."""
-        for filename, record in change.add.items():
-            self[filename] = record
-        for filename in (*change.drop, *change.yank):
-            self._records.pop(filename, None)
-        self.removed.update(change.yank)
+    def write_plain(self, root: Path) -> None:
+        """Write `repodata.json` alone, for a channel that is read on this machine."""
+        write_bytes(root / self.subdir / REPODATA, self.encode())
+
+    def write(self, storage: Storage, changed: Iterable[str]) -> None:
+        """Write all three forms of the index. `changed` are the file names that differ from what is stored."""
         data = self.encode()
-        names = {package_name(filename) for filename in (*change.add, *change.drop, *change.yank)}
-        shard_index = self._write_shards(names, storage)
+        shard_index = self._write_shards(set(map(package_name, changed)), storage)
         storage.write(f"{self.folder}/{REPODATA}", data)
         storage.write(f"{self.folder}/{REPODATA}.zst", zstd.compress(data))
         storage.write(f"{self.folder}/{SHARD_INDEX}", shard_index)
@@ -143,7 +143,7 @@ def _in_sections(records: Iterable[tuple[str, object]]) -> dict[str, dict[str, o
     return sections
 
 
-def _binary_hashes(record: Record) -> Record:
+def _binary_hashes(record: Entry) -> Entry:
     return record | {name: bytes.fromhex(record[name]) for name in ("sha256", "md5") if record.get(name)}
 
 

@@ -102,7 +102,7 @@ class Job(Struct, frozen=True, kw_only=True):
     """The problem is that the configured sources do not carry what it needs."""
     key: str = ""
     inputs: dict[str, str] = {}
-    checked: str = ""
+    check_key: str = ""
     """Digest of what the audit and the tests depend on beyond the package itself."""
     environments: tuple[Environment, ...] = ()
     toolchains: dict[str, Toolchain] = {}

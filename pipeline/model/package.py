@@ -1,4 +1,4 @@
-"""What a package says about itself, and what has been found out about it."""
+"""What a package says about itself, and what an audit or a test run finds in it."""
 
 from typing import Literal
 
@@ -21,7 +21,7 @@ class GpuSuite(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
     timeout: int = 3600
     min_tests: int = 1
     allow_software: bool = False
-    """Whether a run on a device that the CPU emulates is enough for a release."""
+    """Whether a pass on a device that the CPU emulates, or through PTX alone, is enough for a release."""
 
 
 class Provenance(Struct, frozen=True, kw_only=True):
@@ -61,6 +61,11 @@ class Declaration(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     """Folders and files of the build machine that its scripts and host tests may read."""
     built: Provenance | None = None
 
+    @property
+    def suite(self) -> GpuSuite | None:
+        """`gpu`, if it has a command to run."""
+        return self.gpu if self.gpu and self.gpu.test.strip() else None
+
 
 class Isolation(Struct, frozen=True):
     """How far a build's scripts were kept from the machine."""
@@ -96,7 +101,7 @@ class AuditReport(Struct, frozen=True):
 
     @property
     def lines(self) -> list[str]:
-        found = ((f.id, f.path, f.message + (f.waived and f" (waived: {f.waived})")) for f in self.findings)
+        found = ((f.id, f.path, f"{f.message} (waived: {f.waived})" if f.waived else f.message) for f in self.findings)
         return [*(": ".join(filter(None, parts)) for parts in found), *(f"note: {note}" for note in self.notes)]
 
 
@@ -111,83 +116,11 @@ class Device(Struct, frozen=True):
     """The newest CUDA version that the driver supports."""
     software: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.name} (software device)" if self.software else self.name
+
 
 class TestCase(Struct, frozen=True):
     name: str
     outcome: Literal["passed", "failed", "skipped"]
     seconds: float = 0.0
-
-
-class Receipt(Struct, frozen=True, kw_only=True):
-    """One real run of a package's GPU suite."""
-
-    schema: int = 1
-    filename: str
-    sha256: str
-    device: Device
-    environment: tuple[str, ...]
-    """File names of the packages installed beside it."""
-    from_node: tuple[str, ...] = ()
-    """Packages left out of a bundle, whose libraries the node supplied."""
-    passed: bool
-    reason: str = ""
-    cases: tuple[TestCase, ...]
-    finished: str
-    """ISO 8601, in UTC."""
-    seconds: float
-    log: str
-
-
-class Waiver(Struct, frozen=True):
-    reason: str
-    by: str
-    at: str
-
-
-class Evidence(Struct, frozen=True, kw_only=True):
-    """All that is known of one package file. It lies beside the package, in `output/` and on a channel."""
-
-    schema: int = 1
-    subdir: str
-    filename: str
-    sha256: str
-    declaration: Declaration
-    checked: str = ""
-    """Digest of the test environments and audit rules that gave `audit` and `host`."""
-    audit: AuditReport | None = None
-    """None if the audit did not finish."""
-    host: HostState = "none"
-    reason: str = ""
-    """Why the audit did not finish, or the host tests failed."""
-    receipts: tuple[Receipt, ...] = ()
-    waiver: Waiver | None = None
-
-    @property
-    def latest_receipts(self) -> list[Receipt]:
-        """The last run on each model of device, so that a later pass on one card cannot hide a failure on another."""
-        own = sorted((r for r in self.receipts if r.sha256 == self.sha256), key=lambda receipt: receipt.finished)
-        return list({receipt.device.name: receipt for receipt in own}.values())
-
-    @property
-    def gpu(self) -> GpuState:
-        if not (self.declaration.gpu and self.declaration.gpu.test):
-            return "none"
-        if not (receipts := self.latest_receipts):
-            return "pending"
-        return "passed" if all(receipt.passed for receipt in receipts) else "failed"
-
-    @property
-    def software_only(self) -> bool:
-        return bool(self.latest_receipts) and all(receipt.device.software for receipt in self.latest_receipts)
-
-    @property
-    def failure(self) -> str:
-        """Why this package must not be used, or nothing."""
-        if self.audit is None:
-            return self.reason or "it has not been audited"
-        findings = [f"  {f.id}: {f.path or self.filename}: {f.message}" for f in self.audit.failures]
-        lines = ["audit failed:", *findings] if findings else []
-        if lines := lines + [self.reason or "its tests failed"] * (self.host == "failed"):
-            return "\n".join(lines)
-        failed = (receipt for receipt in self.latest_receipts if not receipt.passed)
-        return "\n".join(f"GPU suite failed on {receipt.device.name}: {receipt.reason}" for receipt in failed)

@@ -22,6 +22,8 @@ class Tests(Struct, frozen=True):
     gpu: GpuState = "none"
     software: bool = False
     """The GPU suite ran only on a device that the CPU emulates."""
+    ptx: bool = False
+    """It ran only the package's PTX, and none of its binary code."""
 
 
 class JobResult(Struct, frozen=True, kw_only=True):
@@ -43,6 +45,9 @@ class JobResult(Struct, frozen=True, kw_only=True):
     toolchain: str = ""
     compiles: CompileStats | None = None
     worker: str | None = None
+    engine: str | None = None
+    sources: dict[str, str] = {}
+    """These two are the run's `--engine` and `--source`."""
 
     @property
     def usable(self) -> bool:
@@ -52,3 +57,8 @@ class JobResult(Struct, frozen=True, kw_only=True):
 class Run(Struct, frozen=True, kw_only=True):
     schema: int = 1
     jobs: tuple[JobResult, ...]
+
+    @property
+    def succeeded(self) -> bool:
+        """A run that yields no package has failed, even if every cell was optional."""
+        return all(job.usable or job.status == "unavailable" for job in self.jobs) and any(j.usable for j in self.jobs)

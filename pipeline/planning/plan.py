@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pipeline import audit
 from pipeline.base.errors import ConfigError, PipelineError, Problem, UnavailableError, unknown
 from pipeline.base.events import Emit, Event, silent
 from pipeline.base.files import digest
@@ -21,7 +20,7 @@ from pipeline.planning.files import Files
 from pipeline.planning.keys import inputs_of
 from pipeline.planning.lockfile import read_lock, update_lock
 from pipeline.planning.pinning import JobPinning, Locking, NotLockedError, Pinning
-from pipeline.planning.resolving import Offer, Resolver
+from pipeline.planning.resolving import Prediction, Resolver
 from pipeline.planning.selection import Node, select
 
 _PARALLEL_JOBS = 4
@@ -33,6 +32,9 @@ class Plan(NamedTuple):
     lock_changed: bool = False
     cells: frozenset[str] = frozenset()
     """The ids of all cells that the jobs' recipes have on their platforms, selected or not."""
+    engine: str | None = None
+    sources: Mapping[str, Path] = {}
+    """These two are as `make_plan` was given them."""
 
 
 def make_plan(
@@ -65,7 +67,7 @@ def make_plan(
         raise ConfigError(*planner.not_locked, "run `pipeline lock`, or build without --locked")
     places = {(node.entry.cell.recipe, node.entry.cell.platform) for node in nodes.values()}
     cells = frozenset(entry.cell.id for place in places for entry in catalog.cells(*place).entries)
-    return Plan([planner.jobs[name] for name in nodes], changed, cells)
+    return Plan([planner.jobs[name] for name in nodes], changed, cells, engine, sources or {})
 
 
 def _stale_entries(planner: "_Planner", selection: Selection, nodes: Mapping[str, Node]) -> set[str]:
@@ -74,15 +76,15 @@ def _stale_entries(planner: "_Planner", selection: Selection, nodes: Mapping[str
     return planner.pinning.lock.jobs.keys() - nodes.keys() if everything else set()
 
 
-def check_digest(job: Job, upstream: Mapping[str, Job]) -> str:
-    """What the audit and the tests depend on. A change here checks the packages again, and rebuilds nothing."""
+def _check_key(job: Job, upstream: Mapping[str, Job]) -> str:
+    """What the checks' environments are foreseen to hold. A change checks the packages again, and rebuilds nothing."""
 
     def identity(pin: Pin) -> str:
         other = upstream.get(pin.job or "")
         return other.key if other else pin.sha256
 
     checks = {each.name: each.pins for each in job.environments if not each.is_for_building}
-    return digest([audit.RULES_VERSION, {name: list(map(identity, pins)) for name, pins in checks.items()}])
+    return digest([{name: list(map(identity, pins)) for name, pins in checks.items()}, job.toolchains])
 
 
 class _Planner:
@@ -94,7 +96,7 @@ class _Planner:
         self.emit = emit
         self.files = Files(catalog.project)
         self.jobs: dict[str, Job] = {}
-        self.offers: dict[str, dict[str, Offer]] = {}
+        self.predictions: dict[str, dict[str, Prediction]] = {}
         self.not_locked: list[Problem] = []
 
     def plan(self, node: Node) -> None:
@@ -124,11 +126,13 @@ class _Planner:
         self.emit(Event(cell.id, "waiting"))
 
     def _resolve(self, job: Job, node: Node, pinning: JobPinning) -> Job:
-        offers = {name: offer for other in job.upstream for name, offer in self.offers[other].items()}
-        offers |= {name: self.offers[other][name] for name, other in node.providers.items()}
-        resolver = Resolver(job.cell, job.rendered, pinning, offers)
+        predictions = {
+            name: prediction for other in job.upstream for name, prediction in self.predictions[other].items()
+        }
+        predictions |= {name: self.predictions[other][name] for name, other in node.providers.items()}
+        resolver = Resolver(job.cell, job.rendered, pinning, predictions)
         resolver.resolve()
-        self.offers[job.id] = {n: o for n, o in resolver.offers.items() if o.pin.kind == "own"}
+        self.predictions[job.id] = {n: o for n, o in resolver.predictions.items() if o.pin.kind == "own"}
         recipe = self.catalog.matrix.recipes[job.cell.recipe]
         others = (pin.job for environment in resolver.environments for pin in environment.pins if pin.job)
         upstream = {name: self.jobs[name] for name in (*job.upstream, *others) if name != job.id}
@@ -141,7 +145,7 @@ class _Planner:
             sources=self._sources(job, pinning),
         )
         inputs = inputs_of(job, recipe, upstream)
-        return replace(job, inputs=inputs, key=digest(inputs), checked=check_digest(job, upstream))
+        return replace(job, inputs=inputs, key=digest(inputs), check_key=_check_key(job, upstream))
 
     def _sources(self, job: Job, pinning: JobPinning) -> dict[str, Source]:
         recipe = self.catalog.matrix.recipes[job.cell.recipe]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -18,7 +19,7 @@ from pipeline.toolchains.standin import stand_in
 Exports = dict[str, RunExports]
 
 
-class Offer(NamedTuple):
+class Prediction(NamedTuple):
     """A package that does not exist yet, as its dependents will find it."""
 
     pin: Pin
@@ -26,11 +27,11 @@ class Offer(NamedTuple):
 
 
 class Resolver:
-    def __init__(self, cell: Cell, rendered: Rendered, pinning: JobPinning, upstream: Mapping[str, Offer]) -> None:
+    def __init__(self, cell: Cell, rendered: Rendered, pinning: JobPinning, upstream: Mapping[str, Prediction]) -> None:
         self.cell = cell
         self.rendered = rendered
         self.pinning = pinning
-        self.offers = dict(upstream)
+        self.predictions = dict(upstream)
         self.environments: list[Environment] = []
         self._exports: dict[str, tuple[Exports, Exports]] = {}
         self._outputs = {
@@ -42,7 +43,7 @@ class Resolver:
         for step in self.rendered.steps:
             self._pin_step(step)
             if isinstance(step, Output):
-                self.offers[step.name] = self._offer(step)
+                self.predictions[step.name] = self._predict(step)
         for output in self.rendered.outputs:
             self._pin_checks(output)
 
@@ -53,27 +54,27 @@ class Resolver:
         from_build = self._direct_exports(build, self._pin(Environment(step.name, "build"), build, indirect=False))
         host_pins = self._pin(
             Environment(step.name, "host"),
-            host + specs.exported(step, from_build, "strong"),
-            constraints=specs.exported(step, from_build, "strong_constrains"),
+            host + specs.exported([step], from_build, "strong"),
+            constraints=specs.exported([step], from_build, "strong_constrains"),
         )
         self._exports[step.name] = from_build, self._direct_exports(host, host_pins)
 
-    def _offer(self, output: Output) -> Offer:
+    def _predict(self, output: Output) -> Prediction:
         pins = {pin.name: pin for pin in self._hosts(output)} | self._outputs
         depends = specs.resolve(output.requirements.get("run", ()), pins)
         constrains = specs.resolve(output.requirements.get("run_constraints", ()), pins)
-        for name in filter(None, (output.name, output.inherits_exports_of)):
-            from_build, from_host = self._exports[name]
+        inherited = (step for step in self.rendered.staging if step.name == output.inherits_exports_of)
+        for step in (output, *inherited):
+            from_build, from_host = self._exports[step.name]
+            exported = partial(specs.exported, (step, output))
             if output.noarch:
-                depends += specs.exported(output, from_host, "noarch")
+                depends += exported(from_host, "noarch")
                 continue
-            depends += specs.exported(output, from_build, "strong") + specs.exported(
-                output, from_host, "strong", "weak"
-            )
-            constrains += specs.exported(output, from_build, "strong_constrains")
-            constrains += specs.exported(output, from_host, "strong_constrains", "weak_constrains")
+            depends += exported(from_build, "strong") + exported(from_host, "strong", "weak")
+            constrains += exported(from_build, "strong_constrains")
+            constrains += exported(from_host, "strong_constrains", "weak_constrains")
         pin = msgspec.structs.replace(self._outputs[output.name], depends=tuple(depends), constrains=tuple(constrains))
-        return Offer(pin, specs.own_exports(output, pins))
+        return Prediction(pin, specs.own_exports(output, pins))
 
     def _pin_checks(self, output: Output) -> None:
         """These prefer the host environment's packages, which saves downloading a second torch."""
@@ -107,25 +108,25 @@ class Resolver:
     ) -> tuple[Pin, ...]:
         for spec in wanted:
             if nvcc := re.match(rf"nvcc_{self.cell.platform}\W+(\d+\.\d+)", spec):
-                self._offer_nvcc(nvcc[1])
+                self._add_nvcc(nvcc[1])
         axes = specs.axis_constraints(self.cell, self.rendered, wanted, indirect=indirect)
-        own = {name: offer.pin for name, offer in self.offers.items()}
+        own = {name: each.pin for name, each in self.predictions.items()}
         held = [*constraints, *(spec for spec in axes if specs.spec_name(spec) not in own)]
         cuda = specs.cuda_version(self.cell, self.rendered)
         pins = self.pinning.environment(environment.name, wanted, held, own, cuda, prefer)
         self.environments.append(msgspec.structs.replace(environment, pins=pins))
         return pins
 
-    def _offer_nvcc(self, version: str) -> None:
+    def _add_nvcc(self, version: str) -> None:
         self.pinning.toolchain(version)
         index, exports = stand_in(version, self.cell.platform)
         pin = Pin(TOOLCHAIN_CHANNEL, index["subdir"], "{name}-{version}-{build}.tar.bz2".format(**index), "")
-        self.offers[pin.name] = Offer(pin, msgspec.convert(exports, RunExports))
+        self.predictions[pin.name] = Prediction(pin, msgspec.convert(exports, RunExports))
 
     def _direct_exports(self, wanted: list[str], environment: tuple[Pin, ...]) -> Exports:
         names = set(map(specs.spec_name, wanted))
         return {
-            pin.name: self.pinning.run_exports(pin, environment) if pin.sha256 else self.offers[pin.name].exports
+            pin.name: self.pinning.run_exports(pin, environment) if pin.sha256 else self.predictions[pin.name].exports
             for pin in environment
             if pin.name in names
         }

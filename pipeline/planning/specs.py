@@ -73,10 +73,12 @@ def resolve(written: Iterable[Written], pins: Mapping[str, Pin], variant: Mappin
     return specs
 
 
-def exported(step: Step, exports: Mapping[str, RunExports], *kinds: str) -> list[str]:
-    """The run exports of these kinds that `step` does not ignore. `exports` is by package name."""
-    ignored = step.requirements.get("ignore_run_exports", {})
-    sources, names = ({spec_name(spec) for spec in ignored.get(key, ())} for key in ("from_package", "by_name"))
+def exported(steps: Iterable[Step], exports: Mapping[str, RunExports], *kinds: str) -> list[str]:
+    """The run exports of these kinds that none of `steps` ignores. `exports` is by package name."""
+    ignored = [step.requirements.get("ignore_run_exports", {}) for step in steps]
+    sources, names = (
+        {spec_name(s) for each in ignored for s in each.get(key, ())} for key in ("from_package", "by_name")
+    )
     specs = (spec for name, held in exports.items() if name not in sources for k in kinds for spec in getattr(held, k))
     return [spec for spec in specs if spec_name(spec) not in names]
 

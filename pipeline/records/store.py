@@ -1,97 +1,108 @@
-"""A folder of packages with the evidence on each: `output/`, a finished build, or another machine's output."""
+"""The store: every artifact that this machine has built or checked, by content, with its record."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
+from pipeline.base.cache import cache_dir
 from pipeline.base.errors import ConfigError, PipelineError
-from pipeline.base.files import digest, link_or_copy, locked, read_json, write_json
-from pipeline.base.platforms import PLATFORMS
-from pipeline.model.package import Evidence, Receipt
+from pipeline.base.files import link_or_copy, locked, read_json, sha256_file, write_json
+from pipeline.model.record import Artifact, Built, Record
+from pipeline.records.reading import decode_record
 
-_INDEXED = ".indexed"
+_RECORD = "record.json"
 
 
-def evidence_name(subdir: str, filename: str) -> str:
-    """Where a package's evidence lies, from the root of a store or a channel."""
-    return f"evidence/{subdir}/{filename}.json"
+class _Build(Struct):
+    packages: list[str]
+    """Their SHA-256s."""
 
 
 class Store:
-    """Packages lie in `<subdir>/`, as in any channel. Failed ones lie in `broken/<subdir>/`, where no client looks."""
+    """An artifact's path never changes. Whatever is damaged counts as absent, and is built or checked again."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path | None = None) -> None:
+        self.root = root or cache_dir("builds")
 
-    def path(self, evidence: Evidence) -> Path:
-        return self.root / ("broken" if evidence.failure else "") / evidence.subdir / evidence.filename
+    def path(self, artifact: Artifact) -> Path:
+        return self._folder(artifact.sha256) / Path(artifact.filename).name
 
-    def all(self) -> list[Evidence]:
-        found = (self.get(p.parent.name, p.stem) for p in sorted(self.root.glob(evidence_name("*", "[!.]*"))))
-        return [evidence for evidence in found if evidence]
+    def holds(self, artifact: Artifact) -> bool:
+        return is_whole(self.path(artifact), artifact)
 
-    def get(self, subdir: str, filename: str) -> Evidence | None:
-        """Damaged evidence counts as none, so its package is built or checked again."""
-        try:
-            return read_json(self.root / evidence_name(subdir, filename), Evidence)
-        except ConfigError:  # a later format, which must not be overwritten
-            raise
-        except (PipelineError, FileNotFoundError):
-            return None
+    def put(self, artifact: Artifact, file: Path) -> Path:
+        """Returns the store's own copy of `file`."""
+        path = self.path(artifact)
+        if not is_whole(file, artifact):
+            raise PipelineError(f"{file} has changed since it was built: run `pipeline build`")
+        if not (path.exists() and (path.samefile(file) or self.holds(artifact))):
+            link_or_copy(file, path)
+        return path
 
-    def put(self, evidence: Evidence, package: Path) -> Evidence:
-        """Add or update a package. Receipts already held for the same bytes are kept."""
-        with locked(self.root / ".store.lock"):
-            old = self.get(evidence.subdir, evidence.filename)
-            if old and old.sha256 == evidence.sha256:
-                receipts = (*old.receipts, *(r for r in evidence.receipts if r not in old.receipts))
-                evidence = msgspec.structs.replace(evidence, receipts=receipts)
-            link_or_copy(package, self.path(evidence))
-            write_json(self.root / evidence_name(evidence.subdir, evidence.filename), evidence)
-            if old and self.path(old) != self.path(evidence):
-                self.path(old).unlink(missing_ok=True)
-        return evidence
+    def get(self, sha256: str) -> Record | None:
+        return read_record(self._folder(sha256) / _RECORD)
 
-    def add_receipts(self, evidence: Evidence, receipts: Iterable[Receipt]) -> Evidence:
-        return self.put(
-            msgspec.structs.replace(evidence, receipts=(*evidence.receipts, *receipts)), self.path(evidence)
-        )
+    def save(self, record: Record) -> None:
+        """Add its statements to those that are held."""
+        folder = self._folder(record.artifact.sha256)
+        with locked(folder / ".lock"):
+            held = self.get(record.artifact.sha256)
+            earlier = held.statements if held else ()
+            if (merged := replace(record, statements=earlier).adding(record.portable().statements)) != held:
+                write_json(folder / _RECORD, merged)
 
-    def discard(self, evidence: Evidence) -> None:
-        (self.root / evidence_name(evidence.subdir, evidence.filename)).unlink(missing_ok=True)
-        self.path(evidence).unlink(missing_ok=True)
+    def with_known_checks(self, record: Record) -> Record:
+        """A failure of the same bytes counts wherever on this machine it was found."""
+        return record.adding(held.checks) if (held := self.get(record.artifact.sha256)) else record
 
-    def index(self) -> None:
-        """Bring `repodata.json` into step with the packages, so that conda can install from here."""
-        (self.root / "noarch").mkdir(parents=True, exist_ok=True)
-        subdirs = [self.root / name for name in ("noarch", *PLATFORMS) if (self.root / name).is_dir()]
-        if stale := [subdir for subdir in subdirs if _listing(subdir) != _indexed_listing(subdir)]:
-            import asyncio
+    def take(self, records: Iterable[Record], source: "Store") -> None:
+        """Copy packages, their wheels and their records from another store."""
+        for record in records:
+            for artifact in (record.artifact, *filter(source.holds, wheels_of(record))):
+                self.put(artifact, source.path(artifact))
+            self.save(record)
 
-            from rattler import Subdir
-            from rattler.index import index_fs
+    def build(self, key: str) -> list[Record]:
+        """The packages that were built from an input key, if all of them are here and whole."""
+        with suppress(PipelineError, FileNotFoundError):
+            records = [self.get(sha256) for sha256 in read_json(self._key_file(key, "json"), _Build).packages]
+            whole = [record for record in records if record and record.key == key and self.holds(record.artifact)]
+            return whole if len(whole) == len(records) else []
+        return []
 
-            with locked(self.root / ".store.lock"):
-                for subdir in stale:
-                    listing = _listing(subdir)
-                    # `force`, because py-rattler would keep the old hash of a file that was replaced.
-                    indexing = index_fs(self.root, Subdir(subdir.name), write_zst=False, write_shards=False, force=True)
-                    try:
-                        asyncio.run(indexing)
-                    except Exception as error:  # py-rattler's errors share no base class
-                        raise PipelineError(f"cannot write the index of {subdir}: {error}") from None
-                    (subdir / _INDEXED).write_text(listing)
+    def set_build(self, key: str, records: Iterable[Record]) -> None:
+        write_json(self._key_file(key, "json"), _Build([record.artifact.sha256 for record in records]))
 
+    def log(self, key: str) -> Path:
+        return self._key_file(key, "log")
 
-def _listing(subdir: Path) -> str:
-    files = ((path.name, path.stat()) for path in subdir.glob("*.conda"))
-    return digest(sorted((name, status.st_size, status.st_mtime_ns, status.st_ino) for name, status in files))
+    def building(self, key: str) -> AbstractContextManager[object]:
+        """Keep other runs from building the same key meanwhile."""
+        return locked(self._key_file(key, "lock"))
+
+    def _folder(self, sha256: str) -> Path:
+        return self.root / "artifacts" / Path(sha256).name
+
+    def _key_file(self, key: str, suffix: str) -> Path:
+        return self.root / "keys" / f"{key}.{suffix}"
 
 
-def _indexed_listing(subdir: Path) -> str | None:
-    return (
-        (subdir / _INDEXED).read_text()
-        if (subdir / _INDEXED).exists() and (subdir / "repodata.json").exists()
-        else None
-    )
+def wheels_of(record: Record) -> list[Artifact]:
+    return [wheel for built in record.of(Built) for wheel in built.wheels]
+
+
+def is_whole(file: Path, artifact: Artifact) -> bool:
+    return file.is_file() and sha256_file(file) == artifact.sha256
+
+
+def read_record(file: Path) -> Record | None:
+    """None if it is absent or damaged."""
+    try:
+        return decode_record(file.read_bytes(), file)
+    except ConfigError:  # a later format, which must not be overwritten
+        raise
+    except (PipelineError, FileNotFoundError):
+        return None

@@ -9,15 +9,12 @@ from typing import NamedTuple
 
 from pipeline.base.errors import UnavailableError
 from pipeline.base.events import Progress, silent
-from pipeline.base.files import write_bytes
-from pipeline.channels.layout import MAIN
 from pipeline.channels.manifest import ReleasedCell
 from pipeline.environments.channels import ChannelSource
-from pipeline.indexes.repodata import REPODATA, Index, Record
+from pipeline.indexes.repodata import Entry, Index
 from pipeline.model.lock import package_name
-from pipeline.model.package import Evidence
-from pipeline.release import gate
-from pipeline.release.gate import Refusal
+from pipeline.model.package import GpuSuite
+from pipeline.release.refusals import Refusal, refuse
 from pipeline.storage.protocol import Files
 
 _CUDA_DEPENDENCY = re.compile(r"(?:__cuda|cuda-version|cudatoolkit)(?![\w.-])\s*(?:[>=~]*\s*(\d+(?:\.\d+)?))?")
@@ -26,24 +23,23 @@ _RANKING = "give CUDA builds a versioned `__cuda` run dependency, and a higher b
 
 
 class Build(NamedTuple):
-    """A package that users can choose. Those of the release come with their cell and evidence."""
+    """A package that users can choose. Those of the release come with their cell and what they declare."""
 
     subdir: str
     filename: str
-    record: Record
+    entry: Entry
     cell: ReleasedCell | None = None
-    evidence: Evidence | None = None
+    gpu: GpuSuite | None = None
 
     @property
     def spec(self) -> str:
-        return f"{self.record['name']} =={self.record['version']} {self.record['build']}"
+        return f"{self.entry['name']} =={self.entry['version']} {self.entry['build']}"
 
     @property
     def driver(self) -> str | None:
         """The CUDA version of a machine that this is meant for. None for a build without CUDA."""
-        needs = [match[1] for spec in self.record.get("depends", ()) if (match := _CUDA_DEPENDENCY.match(spec))]
-        suite = self.evidence.declaration.gpu if self.evidence else None
-        if not (needs or (suite and suite.device == "cuda") or re.match(r"cuda\d", self.record["build"])):
+        needs = [match[1] for spec in self.entry.get("depends", ()) if (match := _CUDA_DEPENDENCY.match(spec))]
+        if not (needs or (self.gpu and self.gpu.device == "cuda") or re.match(r"cuda\d", self.entry["build"])):
             return None
         versions = filter(None, (*needs, self.value("cuda")))
         return max(versions, key=lambda version: [int(part) for part in version.split(".")], default=_ANY_DRIVER)
@@ -76,7 +72,7 @@ def check(
                 progress(f"solving {name} for {platform}")
                 refusals += users.uninstallable(new)
                 refusals += users.wrong_choices(new, [b for b in builds if package_name(b.filename) == name])
-    gate.refuse(refusals)
+    refuse(refusals)
 
 
 def _write_indexes(files: Files, release: Sequence[Build], platform: str, folder: Path) -> list[Build]:
@@ -84,13 +80,13 @@ def _write_indexes(files: Files, release: Sequence[Build], platform: str, folder
     names = {package_name(build.filename) for build in release}
     found: list[Build] = []
     for subdir in (platform, "noarch"):
-        index = Index(files, MAIN, subdir)
+        index = Index.read(files, subdir)
         builds = {name: Build(subdir, name, index[name]) for name in index if package_name(name) in names}
         builds |= {build.filename: build for build in release if build.subdir == subdir}
         for build in builds.values():
             # Solvers break ties by age. Making the CPU builds the newest proves that no choice rests on that.
-            index[build.filename] = build.record | {"timestamp": 10**12 + (0 if build.driver else 10**6)}
-        write_bytes(folder / subdir / REPODATA, index.encode())
+            index[build.filename] = build.entry | {"timestamp": 10**12 + (0 if build.driver else 10**6)}
+        index.write_plain(folder)
         found += builds.values()
     return found
 
@@ -112,10 +108,10 @@ class _Users:
                 yield Refusal(f"{build.subdir}/{build.filename}", reason, remedy)
 
     def wrong_choices(self, new: Sequence[Build], builds: Sequence[Build]) -> Iterator[Refusal]:
-        name, versions = new[0].record["name"], {build.record["version"] for build in new}
-        if not any(build.driver for build in builds):
+        name, versions = new[0].entry["name"], {build.entry["version"] for build in new}
+        if len({bool(build.driver) for build in builds}) < 2:  # with one kind of build, there is no wrong choice
             return
-        drivers = dict.fromkeys([None, *(build.driver for build in builds if build.record["version"] in versions)])
+        drivers = dict.fromkeys([None, *(build.driver for build in builds if build.entry["version"] in versions)])
         for python, driver in product(dict.fromkeys(map(_python, new)), drivers):
             if not (chosen := self._choice(name, python, driver, builds)):
                 continue
@@ -123,7 +119,7 @@ class _Users:
             if chosen.driver and not driver and chosen.cell:
                 yield Refusal(subject, f"{plain} would get this CUDA build", _RANKING)
             elif driver and not chosen.driver:
-                rivals = (b for b in builds if b.driver and b.record["version"] == chosen.record["version"])
+                rivals = (b for b in builds if b.driver and b.entry["version"] == chosen.entry["version"])
                 if fit := next((b for b in rivals if self._choice(b.spec, python, driver, builds)), None):
                     yield Refusal(subject, f"{plain} could get this CPU build, though {fit.filename} fits", _RANKING)
 
@@ -140,7 +136,7 @@ class _Users:
 
 
 def _python(build: Build) -> str | None:
-    needs_python = any(re.match(r"python(_abi)?(?![\w.-])", spec) for spec in build.record.get("depends", ()))
+    needs_python = any(re.match(r"python(_abi)?(?![\w.-])", spec) for spec in build.entry.get("depends", ()))
     return build.value("python") if needs_python else None
 
 

@@ -1,64 +1,173 @@
-"""The gate: what a package's evidence must show for it to enter a label."""
+"""The gate: a pure function of a channel's records and a request. Every kind of channel asks it, and obeys.
 
-from collections.abc import Iterable
-from typing import NamedTuple
+`held` maps `subdir/filename` to the channel's record, for each name in the request that the channel knows.
+"""
 
-from pipeline.base.errors import RefusedError
-from pipeline.model.package import Evidence, GpuSuite, Receipt
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 
-_HEADING = "the release was refused, and nothing was published\n"
+from msgspec.structs import replace
 
+from pipeline.base.errors import ConfigError, RefusedError, some
+from pipeline.channels.layout import MAIN, STAGING
+from pipeline.channels.manifest import File, Release
+from pipeline.model.record import Locked, Receipt, Record, Waived
+from pipeline.records.state import State
+from pipeline.release.refusals import Refusal, refuse
+from pipeline.release.requests import Admitted, Decision, NewChecks, Promotion, Publication, Request
 
-class Refusal(NamedTuple):
-    subject: str
-    reason: str
-    remedy: str
-
-
-def refuse(refusals: Iterable[Refusal], further: RefusedError | None = None) -> None:
-    """Raise all the refusals together, if there are any. Those with the same next step share it."""
-    by_remedy: dict[str, list[str]] = {}
-    for subject, reason, remedy in dict.fromkeys(refusals):
-        by_remedy.setdefault(remedy, []).append(f"  {subject}: " + reason.replace("\n", "\n    "))
-    if by_remedy:
-        groups = ["\n".join([*lines, f"  Next: {remedy}"]) for remedy, lines in by_remedy.items()]
-        groups += [str(further).removeprefix(_HEADING)] if further else []
-        raise RefusedError(_HEADING + "\n\n".join(groups))
+Held = Mapping[str, Record]
 
 
-def defect(evidence: Evidence) -> Refusal | None:
+def admit(held: Held, request: Publication) -> Decision:
+    offered = {File.of(record.artifact): record.portable() for record in request.records}
+    verdicts: dict[File, Admitted | Refusal] = {}
+    for cell in request.release.cells:
+        for file in cell.files:
+            if not (record := offered.get(file)) or record.key != cell.key:
+                reason = f"the release has no record that it is the build of {cell.id}"
+                verdicts[file] = Refusal(str(file), reason, "run `pipeline build`")
+            elif any(str(other) == str(file) and other != file for other in verdicts):
+                reason = "two files in the release have this name"
+                verdicts[file] = Refusal(str(file), reason, "give each cell a build string of its own")
+            else:
+                verdicts[file] = defect(record) or _admit_offered(held.get(str(file)), record, request)
+    packages = dict(zip(verdicts, _all_admitted(verdicts.values()), strict=True))
+    # The manifest names the bytes that the channel holds, which may be an earlier build of the same inputs.
+    kept = {file: File.of(package.record.artifact) for file, package in packages.items()}
+    cells = tuple(replace(cell, files=tuple(kept[file] for file in cell.files)) for cell in request.release.cells)
+    notes = tuple(
+        f"the channel keeps its own {file}, built from the same inputs" for file in kept if kept[file] != file
+    )
+    return Decision(releases=(replace(request.release, cells=cells),), packages=tuple(packages.values()), notes=notes)
+
+
+def admit_staged(held: Held, staged: Sequence[Release], request: Promotion) -> Decision:
+    """`staged` are the releases that the request asks for."""
+    whole: list[Release] = []
+    withdrawn: list[Refusal] = []
+    for release in staged:
+        states = [State(held[str(file)]) for file in release.files if str(file) in held]
+        if not (gone := [str(state.record.artifact) for state in states if state.yanked]):
+            whole.append(release)
+        elif any(STAGING in state.labels for state in states):
+            remedy = f"run `pipeline bump {shlex.quote(request.address)}`, then build and publish again"
+            withdrawn.append(Refusal(f"release {release.id}", f"{', '.join(gone)} was yanked", remedy))
+    if request.releases or not whole:
+        refuse(withdrawn)
+    verdicts: dict[File, Admitted | Refusal] = {}
+    for release in whole:
+        for file in release.files:
+            verdict = _admit_staged(held.get(str(file)), file, request)
+            if isinstance(verdict, Refusal) and len(whole) > 1:
+                remedy = f"{verdict.remedy}; or choose among {', '.join(r.id for r in whole)} with `--release`"
+                verdict = Refusal(f"{verdict.subject} (release {release.id})", verdict.reason, remedy)
+            verdicts[file] = verdict
+    notes = tuple(f"{refusal.subject} stays in staging: {refusal.reason}" for refusal in withdrawn)
+    return Decision(releases=tuple(whole), packages=tuple(_all_admitted(verdicts.values())), notes=notes)
+
+
+def admit_checks(held: Held, request: NewChecks) -> Record:
+    """The record with what a test host found. A test host chooses environments only where the builder left none."""
+    if not (record := held.get(str(request.file))):
+        raise ConfigError(f"{request.file} was not published to this channel")
+    if File.of(record.artifact) != request.file:
+        raise RefusedError(f"the checks of {request.file} are for other bytes than the channel's file")
+    locked = bool(record.of(Locked))
+    grown = record.adding(each for each in request.statements if not (locked and isinstance(each, Locked)))
+    if fault := _false_receipt(grown, record):
+        raise RefusedError(f"{request.file}: {fault}")
+    return grown
+
+
+def defect(record: Record) -> Refusal | None:
     """Why no label takes this package, whatever is waived."""
-    subject, suite = f"{evidence.subdir}/{evidence.filename}", evidence.declaration.gpu
-    if evidence.failure:
-        return Refusal(subject, evidence.failure, "fix the cause, then run `pipeline build`")
-    if evidence.host == evidence.gpu == "none" and not evidence.declaration.no_tests.strip():
+    state, subject = State(record), str(record.artifact)
+    if state.failure:
+        return Refusal(subject, state.failure, "fix the cause, then run `pipeline build`")
+    if state.host == "none" and not record.declaration.suite and not record.declaration.no_tests.strip():
         remedy = "add `tests:` to the recipe, or say why it has none in `extra.pipeline.no_tests`; run `pipeline build`"
         return Refusal(subject, "it has no tests", remedy)
-    for receipt in evidence.latest_receipts:
-        if suite and not _shows_a_pass(receipt, suite):
-            reason = f"its receipt from {receipt.device.name} does not show {suite.min_tests} or more {suite.device} "
-            return Refusal(subject, reason + "tests passed and none failed", "run `pipeline test` again")
     return None
 
 
-def untested(evidence: Evidence) -> str:
-    """Why main takes this package only with a waiver, or nothing."""
-    suite = evidence.declaration.gpu
-    if suite and evidence.gpu == "pending":
-        return f"its {suite.device} suite is pending"
-    if suite and evidence.software_only and not suite.allow_software:
-        return f"its {suite.device} suite ran only on a software device, and the recipe does not set `allow_software`"
-    return ""
+def _admit_offered(held: Record | None, offered: Record, request: Publication) -> Admitted | Refusal:
+    subject, bump = str(offered.artifact), f"run `pipeline bump {shlex.quote(request.address)}`, then `pipeline build`"
+    if held and State(held).yanked:
+        return Refusal(subject, "it was yanked, and a name is never used again", bump)
+    if held and held.artifact != offered.artifact and held.key != offered.key:
+        return Refusal(subject, f"this name is published already, {_difference(held, offered)}", bump)
+    if not held:
+        record = offered
+    elif held.artifact == offered.artifact:
+        record = held.adding(offered.statements)
+    else:  # the channel keeps its file, which must then pass in the environments that are asked for today
+        record = held.adding(offered.of(Locked))
+    if fault := _false_receipt(record, held):
+        return Refusal(subject, fault, "run `pipeline test` again")
+    labels = State(record).labels
+    if held and MAIN in labels:
+        # New environments would leave it unchecked on main, so they are taken only with the checks that they need.
+        if defect(record) or State(record).release_status == "pending":
+            record = held.adding(record.checks if held.artifact == offered.artifact else ())
+        return Admitted(record, new=False, held_in=MAIN)
+    if request.label in labels:
+        return Admitted(record, new=False, held_in=request.label)
+    return _judge(record, request, request.label, next(reversed(labels), None))
 
 
-def gpu_status(evidence: Evidence) -> str:
-    """The state of the GPU suite on a channel: a `GpuState`, or `waived`."""
-    if evidence.gpu != "failed" and untested(evidence):
-        return "waived" if evidence.waiver else "pending"
-    return evidence.gpu
+def _admit_staged(record: Record | None, file: File, request: Promotion) -> Admitted | Refusal:
+    labels = State(record).labels if record and File.of(record.artifact) == file else []
+    if record and MAIN in labels:
+        return Admitted(record, new=False, held_in=MAIN)
+    if record and STAGING in labels:
+        return _judge(record, request, MAIN, STAGING)
+    remedy = f"run `pipeline publish {shlex.quote(request.address)} --label staging` again"
+    return Refusal(str(file), "the channel lacks the file that the release names", remedy)
 
 
-def _shows_a_pass(receipt: Receipt, suite: GpuSuite) -> bool:
-    outcomes = [case.outcome for case in receipt.cases]
-    enough = outcomes.count("passed") >= max(suite.min_tests, 1)
-    return receipt.device.kind == suite.device and enough and "failed" not in outcomes
+def _judge(record: Record, request: Request, label: str, held_in: str | None) -> Admitted | Refusal:
+    channel, state = shlex.quote(request.address), State(record)
+    retest = f"run `pipeline test --channel {channel}`"
+    if found := defect(record):
+        yank = f"withdraw it with `pipeline yank {channel} {record.artifact.filename}`"
+        return found._replace(remedy=f"{retest} if the machine was at fault, or {yank}") if held_in else found
+    if label != MAIN or not state.untested:
+        return Admitted(record, new=True, held_in=held_in)
+    if waiver := _waiver(record, request):
+        return Admitted(record.adding([waiver]), new=True, held_in=held_in)
+    if not record.declaration.suite:
+        remedy = "declare a suite under `extra.pipeline.gpu`, or say why it has none in `extra.pipeline.no_gpu_tests`"
+    elif held_in:
+        remedy = f"{retest} where the GPU is, then `pipeline promote {channel}`"
+    else:
+        remedy = f"run `pipeline test` where the GPU is, or `pipeline publish {channel} --label staging`"
+    reason = f"{state.untested} (for the file in {held_in})" if held_in else state.untested
+    return Refusal(str(record.artifact), reason, f"{remedy}; or release it untested with `--waive-gpu REASON`")
+
+
+def _waiver(record: Record, request: Request) -> Waived | None:
+    if request.waiver and request.waiver.reason.strip():
+        return request.waiver
+    reason = "" if record.declaration.suite else record.declaration.no_gpu_tests.strip()
+    return Waived(id="recipe", reason=reason, by="its recipe", at="") if reason else None
+
+
+def _false_receipt(record: Record, held: Record | None) -> str:
+    """What is wrong with the first unsound receipt that the channel does not hold yet, or nothing."""
+    state, known = State(record), {each.id for each in held.of(Receipt)} if held else set()
+    return next(filter(None, (state.fault(each) for each in record.of(Receipt) if each.id not in known)), "")
+
+
+def _difference(published: Record, offered: Record) -> str:
+    old, new = published.declaration.built, offered.declaration.built
+    if not (old and new):
+        return "and its inputs are not known"
+    changed = sorted(name for name in old.inputs | new.inputs if old.inputs.get(name) != new.inputs.get(name))
+    return f"from other inputs; changed: {some(changed, 8) or 'the input key'}"
+
+
+def _all_admitted(verdicts: Iterable[Admitted | Refusal]) -> list[Admitted]:
+    found = list(verdicts)
+    refuse(verdict for verdict in found if isinstance(verdict, Refusal))
+    return [verdict for verdict in found if isinstance(verdict, Admitted)]

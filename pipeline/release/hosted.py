@@ -1,9 +1,8 @@
-"""Quetz, Artifactory, prefix and Anaconda, through rattler-build's uploaders. They keep their own indexes."""
+"""Releases to a hosted service. It keeps no records, so only its main label can be published to."""
 
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NoReturn
 
 import msgspec
 
@@ -11,58 +10,48 @@ from pipeline.base.errors import ConfigError
 from pipeline.base.events import Progress, silent
 from pipeline.channels.contents import Contents
 from pipeline.channels.layout import MAIN
-from pipeline.channels.manifest import NewReceipts, Outcome, Promotion, Publication, Yank
 from pipeline.channels.uploaders import Uploader
 from pipeline.formats.conda import write_placeholder
-from pipeline.indexes.repodata import Record
-from pipeline.model.package import Evidence, Waiver
-from pipeline.release.admission import admit, verified_record
+from pipeline.indexes.repodata import Entry
+from pipeline.model.record import Record, Waived
+from pipeline.records.state import State
+from pipeline.release import gate
+from pipeline.release.inspection import verified_entry
+from pipeline.release.requests import Decision, Publication
 
 
-class HostedChannel:
-    def __init__(self, kind: str, url: str, token: str | None) -> None:
-        self.uploader = Uploader(kind, url, token)
-        self.kind, self.address, self.files = kind, self.uploader.address, self.uploader.files
+class HostedTarget:
+    def __init__(self, uploader: Uploader) -> None:
+        self.uploader = uploader
+        self.address, self.files = uploader.address, uploader.files
 
-    def publish(self, request: Publication, packages: Mapping[str, Path], progress: Progress = silent) -> Outcome:
+    def publish(self, request: Publication, packages: Mapping[str, Path], progress: Progress = silent) -> Decision:
         if request.label != MAIN:
-            self._unsupported("stage packages")
-        outcome = admit(contents := Contents(self.files), request)
+            raise ConfigError("a hosted channel cannot stage packages: use a folder, `pipeline serve` or S3")
+        contents = Contents(self.files)
+        decision = gate.admit(contents.records(request.release.files), request)
         if request.dry_run:
-            return outcome
-        records = [(evidence, verified_record(evidence, packages[evidence.sha256])) for evidence in outcome.uploads]
+            return decision
+        uploads = [(record, verified_entry(record, packages[record.artifact.sha256])) for record in decision.uploads]
         # Files appear one by one. Dependencies go first, and a package's preferred build before its fallbacks.
-        names = [record["name"] for _, record in records]
-        records.sort(key=lambda pair: (names.index(pair[1]["name"]), -pair[1]["build_number"]))
-        for evidence, record in records:
-            progress(f"uploading {evidence.filename}")
-            if evidence.waiver:
+        names = [entry["name"] for _, entry in uploads]
+        for record, entry in sorted(uploads, key=lambda pair: (names.index(pair[1]["name"]), -pair[1]["build_number"])):
+            progress(f"uploading {record.artifact.filename}")
+            if waiver := State(record).waiver:
                 with tempfile.TemporaryDirectory() as folder:
-                    waiver = _waiver_package(evidence, evidence.waiver, record, Path(folder))
-                    if not contents.find(evidence.subdir, waiver.name):
-                        self.uploader.upload(waiver)
-            self.uploader.upload(packages[evidence.sha256])
-        return outcome
-
-    def promote(self, request: Promotion) -> Outcome:
-        self._unsupported("promote")
-
-    def yank(self, request: Yank) -> list[str]:
-        self._unsupported("yank")
-
-    def add_receipts(self, request: NewReceipts) -> None:
-        self._unsupported("add receipts")
-
-    def _unsupported(self, action: str) -> NoReturn:
-        raise ConfigError(f"the pipeline cannot {action} on {self.kind}: use a folder, `pipeline serve` or S3")
+                    package = _waiver_package(record, waiver, entry, Path(folder))
+                    if not contents.find(record.artifact.platform, package.name):
+                        self.uploader.upload(package)
+            self.uploader.upload(packages[record.artifact.sha256])
+        return decision
 
 
-def _waiver_package(evidence: Evidence, waiver: Waiver, record: Record, folder: Path) -> Path:
+def _waiver_package(record: Record, waiver: Waived, entry: Entry, folder: Path) -> Path:
     """These services take only packages, so a waiver is published as one: `NAME-waiver`."""
-    index = {key: record[key] for key in ("version", "build", "build_number", "subdir")}
-    about = {"summary": f"{record['name']} was released without a GPU test: {waiver.reason}"}
+    index = {key: entry[key] for key in ("version", "build", "build_number", "subdir")}
+    about = {"summary": f"{entry['name']} was released without a GPU test: {waiver.reason}"}
     files = {
-        f"share/pipeline/{evidence.filename}.json": msgspec.json.encode(evidence).decode(),
+        f"share/pipeline/{record.artifact.filename}.json": msgspec.json.encode(record).decode(),
         "info/about.json": msgspec.json.encode(about).decode(),
     }
-    return write_placeholder(folder, index | {"name": f"{record['name']}-waiver", "depends": []}, files)
+    return write_placeholder(folder, index | {"name": f"{entry['name']}-waiver", "depends": []}, files)

@@ -7,7 +7,7 @@ import msgspec
 
 from pipeline.base.events import Progress, silent
 from pipeline.base.files import decode
-from pipeline.channels.manifest import NewReceipts, Outcome, Promotion, Publication, Yank
+from pipeline.release.requests import Decision, NewChecks, Promotion, Publication, Yank
 from pipeline.storage.web import Web
 
 
@@ -16,26 +16,26 @@ class ServedChannel:
         self.files = Web(url, {"Authorization": f"Bearer {token}"} if token else None)
         self.address = self.files.address
 
-    def publish(self, request: Publication, packages: Mapping[str, Path], progress: Progress = silent) -> Outcome:
+    def publish(self, request: Publication, packages: Mapping[str, Path], progress: Progress = silent) -> Decision:
         if not request.dry_run:
-            for evidence in self.publish(msgspec.structs.replace(request, dry_run=True), packages).uploads:
-                name = f"api/uploads/{evidence.sha256}"
+            for record in self.publish(msgspec.structs.replace(request, dry_run=True), packages).uploads:
+                name = f"api/uploads/{record.artifact.sha256}"
                 with self.files.request("HEAD", name, missing_ok=True) as earlier:
                     if earlier.ok:
                         continue
-                progress(f"uploading {evidence.filename}")
-                with packages[evidence.sha256].open("rb") as stream, self.files.request("PUT", name, stream):
+                progress(f"uploading {record.artifact.filename}")
+                with packages[record.artifact.sha256].open("rb") as stream, self.files.request("PUT", name, stream):
                     pass
-        return decode(self._post("publish", request), Outcome, f"the answer of {self.address}")
+        return decode(self._post("publish", request), Decision, f"the answer of {self.address}")
 
-    def promote(self, request: Promotion) -> Outcome:
-        return decode(self._post("promote", request), Outcome, f"the answer of {self.address}")
+    def promote(self, request: Promotion) -> Decision:
+        return decode(self._post("promote", request), Decision, f"the answer of {self.address}")
 
     def yank(self, request: Yank) -> list[str]:
         return msgspec.json.decode(self._post("yank", request), type=list[str])
 
-    def add_receipts(self, request: NewReceipts) -> None:
-        self._post("receipts", request)
+    def add_checks(self, request: NewChecks) -> None:
+        self._post("checks", request)
 
     def _post(self, action: str, request: msgspec.Struct) -> bytes:
         with self.files.request("POST", f"api/{action}", msgspec.json.encode(request)) as response:

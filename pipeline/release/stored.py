@@ -1,25 +1,24 @@
 """A channel whose files this process writes: a folder or a bucket. The server has one behind it."""
 
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from pipeline.base.errors import ConfigError, RefusedError, unknown
 from pipeline.base.events import Progress, silent
-from pipeline.channels.contents import Contents, Listed
+from pipeline.channels import views
+from pipeline.channels.contents import Contents
 from pipeline.channels.journal import Transaction, transaction
 from pipeline.channels.layout import MAIN, MARKER, STAGING, SUBDIRS, labelled, manifest_name, upload_name
-from pipeline.channels.manifest import Admitted, NewReceipts, Outcome, Promotion, Publication, Yank
-from pipeline.formats.conda import SUFFIXES
-from pipeline.indexes.repodata import Record, describe
-from pipeline.model.package import Evidence
-from pipeline.records.store import evidence_name
+from pipeline.indexes.repodata import REPODATA, Entry
+from pipeline.model.record import Published, Record, Yanked
+from pipeline.records.state import State
 from pipeline.release import gate
-from pipeline.release.admission import admit, admit_staged, verified_record, with_receipts
+from pipeline.release.inspection import verified_entry
+from pipeline.release.refusals import Refusal, refuse
+from pipeline.release.requests import Admitted, Decision, NewChecks, Promotion, Publication, Yank
 from pipeline.storage.protocol import Storage
 
-_ROOT_INDEX = "noarch/repodata.json"
-"""Clients take a folder without it for no channel."""
+_ROOT_INDEX = f"noarch/{REPODATA}"
 
 
 class StoredChannel:
@@ -27,129 +26,102 @@ class StoredChannel:
         self.address = address
         self.files = storage
 
-    def publish(self, request: Publication, packages: Mapping[str, Path], progress: Progress = silent) -> Outcome:
-        outcome = admit(Contents(self.files), request)
+    def publish(self, request: Publication, packages: Mapping[str, Path], progress: Progress = silent) -> Decision:
+        decision = gate.admit(Contents(self.files).records(request.release.files), request)
         if request.dry_run:
-            return outcome
+            return decision
         # The slow part holds no lock. Uploads wait under their hashes, where a later attempt finds them.
-        given = (evidence for evidence in outcome.uploads if evidence.sha256 in packages)
-        records = {e.sha256: self._upload(e, packages[e.sha256], progress) for e in given}
+        given = {record.artifact.sha256: record for record in decision.uploads if record.artifact.sha256 in packages}
+        entries = {sha256: self._upload(record, packages[sha256], progress) for sha256, record in given.items()}
         with transaction(self.files) as (contents, steps):
-            outcome = admit(contents, request)
-            gate.refuse(
-                gate.Refusal(evidence.filename, "it was not uploaded", "run `pipeline publish` again")
-                for evidence in outcome.uploads
-                if evidence.sha256 not in records or not self.files.exists(upload_name(evidence.sha256))
+            decision = gate.admit(contents.records(request.release.files), request)
+            refuse(
+                Refusal(artifact.filename, "it was not uploaded", "run `pipeline publish` again")
+                for artifact in (record.artifact for record in decision.uploads)
+                if artifact.sha256 not in entries or not self.files.exists(upload_name(artifact.sha256))
             )
-            self._release(contents, steps, outcome, request.label, records)
-            steps.deletions += map(upload_name, records)
-        return outcome
+            self._release(contents, steps, decision, request.label, entries)
+            steps.deletions += map(upload_name, entries)
+        return decision
 
-    def promote(self, request: Promotion) -> Outcome:
+    def promote(self, request: Promotion) -> Decision:
         self._require_channel()
         if request.dry_run:
-            return admit_staged(Contents(self.files), request)
+            return self._admit_staged(Contents(self.files), request)
         with transaction(self.files) as (contents, steps):
-            outcome = admit_staged(contents, request)
-            self._release(contents, steps, outcome, MAIN, {})
-        return outcome
+            self._release(contents, steps, decision := self._admit_staged(contents, request), MAIN, {})
+        return decision
 
     def yank(self, request: Yank) -> list[str]:
         self._require_channel()
         with transaction(self.files) as (contents, steps):
             subdirs = [request.subdir] if request.subdir else SUBDIRS
             indexes = [contents.index(label, subdir) for subdir in subdirs for label in contents.labels]
-            holders = [index for index in indexes if request.filename in index or request.filename in index.removed]
-            if not holders:
+            if not (records := list(filter(None, (contents.record(subdir, request.filename) for subdir in subdirs)))):
                 raise ConfigError(unknown("package", request.filename, (name for index in indexes for name in index)))
-            for subdir in subdirs:
-                for label in contents.find(subdir, request.filename):
-                    steps.change(label, subdir).yank.append(request.filename)
-        return [index.folder for index in holders]
+            for record in records:
+                views.keep(contents, steps, record if State(record).yanked else record.adding([Yanked()]))
+            views.complete(contents, steps)
+        return [index.folder for index in indexes if request.filename in index or request.filename in index.removed]
 
-    def add_receipts(self, request: NewReceipts) -> None:
+    def add_checks(self, request: NewChecks) -> None:
         self._require_channel()
         with transaction(self.files) as (contents, steps):
-            if not (evidence := contents.evidence(request.subdir, request.filename)):
-                raise ConfigError(f"{request.subdir}/{request.filename} was not published to this channel")
-            if any(receipt.sha256 != evidence.sha256 for receipt in request.receipts):
-                raise RefusedError(f"a receipt for {request.filename} is for other bytes than the channel's file")
-            _record(contents, steps, with_receipts(evidence, request.receipts))
+            views.keep(contents, steps, gate.admit_checks(contents.records([request.file]), request))
+            views.complete(contents, steps)
 
     def create(self) -> None:
         """Make an empty channel that clients can read, unless there is one."""
         if not self.files.exists(_ROOT_INDEX):
             with transaction(self.files) as (contents, steps):
-                self._complete(contents, steps, MAIN)
-
-    def _upload(self, evidence: Evidence, package: Path, progress: Progress) -> Record:
-        name, before = upload_name(evidence.sha256), package.stat()
-        record = verified_record(evidence, package)
-        if not self.files.exists(name):
-            progress(f"uploading {evidence.filename}")
-            self.files.upload(package, name)
-            if (before.st_ino, before.st_mtime_ns) != ((after := package.stat()).st_ino, after.st_mtime_ns):
-                self.files.delete(name)
-                raise RefusedError(f"{package} changed during its upload: publish again once the build has ended")
-        return record
+                views.complete(contents, steps)
 
     def _require_channel(self) -> None:
         if not (self.files.exists(MARKER) or self.files.exists(_ROOT_INDEX)):
             raise ConfigError(f"there is no channel at {self.address}; `pipeline publish` makes one")
 
+    def _admit_staged(self, contents: Contents, request: Promotion) -> Decision:
+        staged = {release.id: release for release in contents.releases(STAGING)}
+        for wanted in request.releases:
+            if wanted not in staged and not self.files.exists(manifest_name(MAIN, wanted)):
+                raise ConfigError(unknown("staged release", wanted, staged))
+        releases = [staged[name] for name in request.releases or staged if name in staged]
+        return gate.admit_staged(contents.records(file for each in releases for file in each.files), releases, request)
+
+    def _upload(self, record: Record, package: Path, progress: Progress) -> Entry:
+        name, before = upload_name(record.artifact.sha256), package.stat()
+        entry = verified_entry(record, package)
+        if not self.files.exists(name):
+            progress(f"uploading {record.artifact.filename}")
+            self.files.upload(package, name)
+            if (before.st_ino, before.st_mtime_ns) != ((after := package.stat()).st_ino, after.st_mtime_ns):
+                self.files.delete(name)
+                raise RefusedError(f"{package} changed during its upload: publish again once the build has ended")
+        return entry
+
     def _release(
-        self, contents: Contents, steps: Transaction, outcome: Outcome, label: str, records: Mapping[str, Record]
+        self, contents: Contents, steps: Transaction, decision: Decision, label: str, entries: Mapping[str, Entry]
     ) -> None:
-        for package in outcome.packages:
-            _record(contents, steps, package.evidence)
-            if package.new:
-                self._add(contents, steps, package, label, records)
-        if any(package.new for package in outcome.packages):
-            self._complete(contents, steps, label)
-        for release in outcome.releases:
-            wanted = label == MAIN or any(MAIN not in contents.find(f.subdir, f.filename) for f in release.files)
+        for package in decision.packages:
+            views.keep(contents, steps, self._add(steps, package, label, entries) if package.new else package.record)
+        views.complete(contents, steps)
+        on_main = {str(package.record.artifact) for package in decision.packages if package.held_in == MAIN}
+        for release in decision.releases:
+            wanted = label == MAIN or not on_main.issuperset(map(str, release.files))
             if wanted and not self.files.exists(manifest_name(label, release.id)):
                 steps.put(manifest_name(label, release.id), release)
             if label == MAIN and self.files.exists(manifest_name(STAGING, release.id)):
                 steps.deletions.append(manifest_name(STAGING, release.id))
 
-    def _add(
-        self, contents: Contents, steps: Transaction, package: Admitted, label: str, records: Mapping[str, Record]
-    ) -> None:
-        subdir, filename, sha256 = package.evidence.subdir, package.evidence.filename, package.evidence.sha256
-        places = contents.find(subdir, filename)
-        source = places[package.held_in] if package.held_in else None
-        target = Listed(label, subdir, filename, source.record if source else records[sha256])
-        if self.files.exists(target.name) and self._describe(target.name)["sha256"] != sha256:
+    def _add(self, steps: Transaction, package: Admitted, label: str, entries: Mapping[str, Entry]) -> Record:
+        """Put the file under a label. Returns its record, which then says so."""
+        record, artifact = package.record, package.record.artifact
+        target = labelled(label, str(artifact))
+        if self.files.exists(target) and views.describe_stored(self.files, target)["sha256"] != artifact.sha256:
             reason = "the channel has another file of this name, which its index does not list"
-            gate.refuse([gate.Refusal(target.name, reason, "move that file away, or raise the recipe's build number")])
-        steps.copies[target.name] = source.name if source else upload_name(sha256)
-        steps.change(label, subdir).add[filename] = target.record
-        if label == MAIN and STAGING in places:
-            steps.change(STAGING, subdir).drop.append(filename)
-
-    def _complete(self, contents: Contents, steps: Transaction, label: str) -> None:
-        """Add what a new channel or label lacks. A folder's first index lists the packages that are there already."""
-        if not self.files.exists(MARKER):
-            steps.put(MARKER, {"schema": 1})
-        for each in {label, MAIN}:
-            if not contents.index(each, "noarch").exists:
-                for subdir in SUBDIRS:
-                    if subdir == "noarch" or self.files.names(labelled(each, subdir)):
-                        steps.change(each, subdir)
-        for change in steps.changes:
-            if not contents.index(change.label, change.subdir).exists:
-                folder = labelled(change.label, change.subdir)
-                for filename in self.files.names(folder):
-                    if filename.endswith(SUFFIXES) and filename not in change.add:
-                        change.add[filename] = self._describe(f"{folder}/{filename}")
-
-    def _describe(self, name: str) -> Record:
-        with tempfile.TemporaryDirectory() as folder:
-            self.files.download(name, package := Path(folder, name.rpartition("/")[2]))
-            return describe(package)
-
-
-def _record(contents: Contents, steps: Transaction, evidence: Evidence) -> None:
-    if evidence.audit and contents.evidence(evidence.subdir, evidence.filename) != evidence:
-        steps.put(evidence_name(evidence.subdir, evidence.filename), evidence)
+            refuse([Refusal(target, reason, "move that file away, or raise the recipe's build number")])
+        if package.held_in:
+            steps.copies[target], entry = labelled(package.held_in, str(artifact)), record.of(Published)[0].entry
+        else:
+            steps.copies[target], entry = upload_name(artifact.sha256), entries[artifact.sha256]
+        return record.adding([Published(label=label, entry=entry)])

@@ -12,9 +12,10 @@ from pipeline.base.errors import ConfigError, PipelineError, unknown
 from pipeline.base.platforms import this_platform
 from pipeline.channels.contents import Contents, Listed
 from pipeline.channels.layout import MAIN, STAGING
-from pipeline.gpu import devices, matching
+from pipeline.gpu import devices
 from pipeline.model.lock import package_name
-from pipeline.model.package import Device, DeviceKind, Evidence
+from pipeline.model.package import Device, DeviceKind
+from pipeline.records.state import State
 
 Detect = Callable[[DeviceKind], Sequence[Device]]
 
@@ -31,7 +32,7 @@ class Choice(NamedTuple):
 
 class _Candidate(NamedTuple):
     listed: Listed
-    evidence: Evidence | None
+    state: State | None
     device: Device | None = None
     misfit: str = ""
 
@@ -42,7 +43,7 @@ class _Candidate(NamedTuple):
     @property
     def flavour(self) -> tuple[str, dict[str, str]]:
         """What it is, apart from its Python, which is the user's choice."""
-        built = self.evidence.declaration.built if self.evidence else None
+        built = self.state.declaration.built if self.state else None
         return self.name, {axis: value for axis, value in (built.values if built else {}).items() if axis != "python"}
 
 
@@ -78,41 +79,42 @@ def choose(contents: Contents, name: str, detect: Detect = devices.detect) -> Ch
 
 def _family(contents: Contents, name: str, related: Sequence[Listed]) -> Iterator[_Candidate]:
     """The package and its siblings for one GPU or backend: `NAME-*` from its recipe, but not their add-ons."""
-    found = [_Candidate(listed, contents.evidence(listed.subdir, listed.filename)) for listed in related]
+    records = ((listed, contents.stored(listed.subdir, listed.filename)) for listed in related)
+    found = [_Candidate(listed, State(record) if record else None) for listed, record in records]
     recipes = {name, *(_recipe(candidate) for candidate in found if candidate.name == name)} - {""}
     names = {candidate.name for candidate in found}
     for candidate in found:
-        depends = {re.split(r"[^\w.-]", spec)[0] for spec in candidate.listed.record.get("depends", ())}
-        for_gpu = candidate.evidence and candidate.evidence.declaration.gpu
+        depends = {re.split(r"[^\w.-]", spec)[0] for spec in candidate.listed.entry.get("depends", ())}
+        for_gpu = candidate.state and candidate.state.declaration.gpu
         if candidate.name == name or (for_gpu and _recipe(candidate) in recipes and not depends & names):
             yield candidate
 
 
 def _fitted(candidate: _Candidate, detect: Detect) -> _Candidate:
-    evidence = candidate.evidence
-    if evidence and evidence.failure:
-        return candidate._replace(misfit=evidence.failure)
-    if not (evidence and evidence.declaration.gpu):
+    state = candidate.state
+    if state and state.record.checks and state.failure:
+        return candidate._replace(misfit=state.failure)
+    if not (state and state.declaration.gpu):
         return candidate._replace(misfit="no cuda device" if _needs_driver(candidate) and not detect("cuda") else "")
-    present = sorted(detect(evidence.declaration.gpu.device), key=lambda device: device.software)
-    reasons = [matching.mismatch(evidence, device) for device in present]
+    present = sorted(detect(state.declaration.gpu.device), key=lambda device: device.software)
+    reasons = [state.mismatch(device) for device in present]
     if "" in reasons:
         return candidate._replace(device=present[reasons.index("")])
-    return candidate._replace(misfit="; ".join(reasons) or f"no {evidence.declaration.gpu.device} device")
+    return candidate._replace(misfit="; ".join(reasons) or f"no {state.declaration.gpu.device} device")
 
 
 def _rank(candidate: _Candidate, name: str) -> tuple[int, ...]:
     device = candidate.device
     hardware = 0 if not device else -1 if device.software else 1
     native = -_BACKENDS.index(device.kind) if device else 0
-    return hardware, native, candidate.name != name, candidate.listed.record["build_number"]
+    return hardware, native, candidate.name != name, candidate.listed.entry["build_number"]
 
 
 def _pinned(best: _Candidate, fitting: Sequence[_Candidate], traps: Sequence[_Candidate]) -> str:
     """A spec that keeps the solver from `traps`, and leaves the Python open if the build strings allow it."""
-    build, version = best.listed.record["build"], best.listed.record["version"]
-    good = [c.listed.record["build"] for c in fitting if c.flavour == best.flavour]
-    bad = [c.listed.record["build"] for c in traps if c.listed.record["version"] == version]
+    build, version = best.listed.entry["build"], best.listed.entry["version"]
+    good = [c.listed.entry["build"] for c in fitting if c.flavour == best.flavour]
+    bad = [c.listed.entry["build"] for c in traps if c.listed.entry["version"] == version]
     parts = [part for part in build.split("_") if not part.isdigit()]
     starts = [f"{build[: end.end()]}*" for end in re.finditer("_", build)]
     patterns = ["*", *starts, *(f"*{part}*" for part in parts)]
@@ -121,13 +123,13 @@ def _pinned(best: _Candidate, fitting: Sequence[_Candidate], traps: Sequence[_Ca
 
 
 def _needs_driver(candidate: _Candidate) -> bool:
-    return any(re.match(r"__cuda\b", spec) for spec in candidate.listed.record.get("depends", ()))
+    return any(re.match(r"__cuda\b", spec) for spec in candidate.listed.entry.get("depends", ()))
 
 
 def _recipe(candidate: _Candidate) -> str:
-    built = candidate.evidence.declaration.built if candidate.evidence else None
+    built = candidate.state.declaration.built if candidate.state else None
     return built.recipe if built else ""
 
 
 def _version(listed: Listed) -> Version:
-    return Version(listed.record["version"])
+    return Version(listed.entry["version"])

@@ -51,7 +51,7 @@ def annotation(level: Literal["error", "warning"], message: str, **properties: s
     return f"::{f'{level} {listed}'.rstrip()}::{_escaped(message, _MESSAGE_ESCAPES)}\n"
 
 
-def inert(text: str) -> str:
+def without_commands(text: str) -> str:
     """`text` with the runner told to obey no command in it, since it may be what a build script printed."""
     if not active():
         return text
@@ -85,7 +85,7 @@ def _folded(job: JobResult) -> str:
     with Path(job.log).open(encoding="utf-8", errors="replace") as log:
         lines = deque(log, _LOG_LINES)
     title = f"{job.id}: {job.status}" + f" (the last {_LOG_LINES} lines)" * (len(lines) == _LOG_LINES)
-    return f"::group::{_escaped(title, _MESSAGE_ESCAPES)}\n{inert(''.join(lines).rstrip())}\n::endgroup::\n"
+    return f"::group::{_escaped(title, _MESSAGE_ESCAPES)}\n{without_commands(''.join(lines).rstrip())}\n::endgroup::\n"
 
 
 def _place(problem: Problem) -> dict[str, str]:

@@ -71,11 +71,12 @@ def install_lines(run: Run, output: Path, channels: Sequence[str]) -> str:
 
 def _row(job: JobResult) -> tuple[str, ...]:
     checked = bool(job.packages)
+    caveat = " (software device)" if job.tests.software else " (PTX only)" if job.tests.ptx else ""
     return (
         job.id,
         _coloured(job.status),
         _coloured(job.tests.host) if checked else "",
-        _coloured(job.tests.gpu) + " (software device)" * job.tests.software if checked else "",
+        _coloured(job.tests.gpu) + caveat if checked else "",
         duration(job.seconds) if job.phases else "",
         f"{job.compiles.hits} hit, {job.compiles.misses} missed"
         if job.compiles and job.compiles.hits + job.compiles.misses

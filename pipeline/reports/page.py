@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import jinja2
 
-from pipeline.building.overview import Standing
+from pipeline.records.receipts import summary
+from pipeline.reports.cells import CellReport
 from pipeline.reports.progress import duration
 
 _LOG_BYTES = 200_000
@@ -21,7 +22,7 @@ class Grid(NamedTuple):
     platform: str
     across: str
     columns: list[str]
-    rows: dict[str, dict[str, list[Standing]]]
+    rows: dict[str, dict[str, list[CellReport]]]
 
 
 class Bar(NamedTuple):
@@ -31,22 +32,22 @@ class Bar(NamedTuple):
     phases: dict[str, float]
 
 
-def page(title: str, standings: Sequence[Standing]) -> str:
+def page(title: str, reports: Sequence[CellReport]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"duration": duration, "tail": log_tail}
-    bars = list(_timeline(standings))
+    environment.filters |= {"duration": duration, "tail": log_tail, "summary": summary}
+    bars = list(_timeline(reports))
     return environment.get_template("page.html").render(
         title=title,
         written=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
-        counts=Counter(standing.state for standing in standings),
-        pending=sum(standing.tests.gpu == "pending" for standing in standings),
-        grids=_grids(standings),
+        counts=Counter(report.state for report in reports),
+        pending=sum(report.tests.gpu == "pending" for report in reports),
+        grids=_grids(reports),
         bars=bars,
         span=max((bar.start + bar.seconds for bar in bars), default=0),
         phases=dict.fromkeys(phase for bar in bars for phase in bar.phases),
-        standings=standings,
+        reports=reports,
     )
 
 
@@ -56,15 +57,15 @@ def log_tail(path: Path) -> str:
         return f"[the start is in logs/{path.name}]\n" * bool(cut) + stream.read().decode(errors="replace")
 
 
-def _grids(standings: Sequence[Standing]) -> Iterator[Grid]:
+def _grids(reports: Sequence[CellReport]) -> Iterator[Grid]:
     groups = defaultdict(list)
-    for standing in standings:
-        groups[standing.cell.recipe, standing.cell.platform].append(standing)
+    for report in reports:
+        groups[report.cell.recipe, report.cell.platform].append(report)
     for (recipe, platform), members in groups.items():
         values = [member.cell.values for member in members]
         axes = _telling_axes(values)
         across = max(axes, key=lambda axis: len({each.get(axis) for each in values}), default="")
-        rows: dict[str, dict[str, list[Standing]]] = defaultdict(lambda: defaultdict(list))
+        rows: dict[str, dict[str, list[CellReport]]] = defaultdict(lambda: defaultdict(list))
         for member, each in zip(members, values, strict=True):
             label = ", ".join(f"{axis} {each[axis]}" for axis in axes if axis != across and axis in each)
             rows[label][each.get(across, "")].append(member)
@@ -82,9 +83,9 @@ def _telling_axes(cells: Sequence[dict[str, str]]) -> list[str]:
     return axes
 
 
-def _timeline(standings: Sequence[Standing]) -> Iterator[Bar]:
+def _timeline(reports: Sequence[CellReport]) -> Iterator[Bar]:
     """The jobs may be of several runs. The time between those is left out."""
-    results = sorted((each.result for each in standings if each.result and each.result.phases), key=lambda r: r.started)
+    results = sorted((each.result for each in reports if each.result and each.result.phases), key=lambda r: r.started)
     idle = end = 0.0
     for result in results:
         idle += max(0, result.started - end)

@@ -21,7 +21,7 @@ from pipeline.base.errors import ConfigError, PipelineError, RefusedError
 from pipeline.base.files import atomic, decode, link_or_copy
 from pipeline.channels.contents import Contents
 from pipeline.channels.layout import UPLOADS, Sha256, upload_name
-from pipeline.channels.manifest import NewReceipts, Outcome, Promotion, Publication, Yank
+from pipeline.release.requests import Decision, NewChecks, Promotion, Publication, Yank
 from pipeline.release.stored import StoredChannel
 from pipeline.server import page
 from pipeline.server.access import Access
@@ -49,7 +49,7 @@ def create_app(root: Path, *, public: bool, max_upload: int) -> ASGIApp:
         Route("/api/publish", _action(Publication, server.publish), methods=["POST"]),
         Route("/api/promote", _action(Promotion, server.channel.promote), methods=["POST"]),
         Route("/api/yank", _action(Yank, server.channel.yank), methods=["POST"]),
-        Route("/api/receipts", _action(NewReceipts, server.channel.add_receipts), methods=["POST"]),
+        Route("/api/checks", _action(NewChecks, server.channel.add_checks), methods=["POST"]),
         Route("/{name:path}", server.download),
     ]
     handlers = dict.fromkeys((PipelineError, HTTPException, ClientDisconnect, OSError), _failure)
@@ -96,7 +96,7 @@ class _Server:
             await run_in_threadpool(os.fsync, stream.fileno())
         return Response(status_code=201)
 
-    def publish(self, request: Publication) -> Outcome:
+    def publish(self, request: Publication) -> Decision:
         if request.dry_run:
             return self.channel.publish(request, {})
         (self.root / UPLOADS).mkdir(exist_ok=True)

@@ -10,12 +10,12 @@ from rattler import Version
 from pipeline.channels.contents import Contents, Listed
 from pipeline.channels.layout import MAIN, SUBDIRS, labelled
 from pipeline.model.lock import package_name
-from pipeline.model.package import Evidence
-from pipeline.records.store import evidence_name
-from pipeline.release import gate
+from pipeline.records.reading import evidence_name
+from pipeline.records.receipts import summary
+from pipeline.records.state import State
 
 MAX_FILES = 500
-"""For each label. The page reads the evidence on every file that it shows."""
+"""For each label. The page reads the record of every file that it shows."""
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("pipeline.server", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -24,7 +24,7 @@ _TEMPLATES = jinja2.Environment(
 
 class _Row(NamedTuple):
     listed: Listed
-    evidence: Evidence | None
+    state: State | None
 
 
 class _Package(NamedTuple):
@@ -43,7 +43,7 @@ class _Label(NamedTuple):
 def render(contents: Contents, title: str, address: str, query: str) -> str:
     labels = [_label(contents, label, address, query) for label in reversed(contents.labels)]
     return _TEMPLATES.get_template("page.html").render(
-        title=title, query=query, labels=labels, gpu_status=gate.gpu_status, evidence_name=evidence_name
+        title=title, query=query, labels=labels, summary=summary, evidence_name=evidence_name
     )
 
 
@@ -56,9 +56,10 @@ def _label(contents: Contents, label: str, address: str, query: str) -> _Label:
     command = " ".join(["conda install", *(f"-c {channel}" for channel in channels), "-c conda-forge"])
     packages: dict[str, _Package] = {}
     for name, filename, subdir in islice(found, MAX_FILES):
-        row = _Row(Listed(label, subdir, filename, indexes[subdir][filename]), contents.evidence(subdir, filename))
+        record = contents.stored(subdir, filename)
+        row = _Row(Listed(label, subdir, filename, indexes[subdir][filename]), State(record) if record else None)
         packages.setdefault(name, _Package(name, f"{command} {shlex.quote(name)}", [])).rows.append(row)
     for package in packages.values():
-        package.rows.sort(key=lambda row: Version(row.listed.record["version"]), reverse=True)
+        package.rows.sort(key=lambda row: Version(row.listed.entry["version"]), reverse=True)
     yanked = sorted(f"{subdir}/{name}" for subdir in SUBDIRS for name in indexes[subdir].removed if query in name)
     return _Label(label, list(packages.values()), max(0, len(found) - MAX_FILES), yanked)

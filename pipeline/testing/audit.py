@@ -1,24 +1,28 @@
 """`pipeline audit`: check conda packages, whoever built them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
 
-from pipeline.audit.run import audit
 from pipeline.base.cache import scratch_folder
 from pipeline.base.errors import ConfigError, PipelineError, Problem
-from pipeline.base.events import Progress
+from pipeline.base.events import Progress, silent
 from pipeline.base.files import link_or_copy
-from pipeline.base.secrets import environment_secrets, redact
-from pipeline.environments import installing
-from pipeline.environments.channels import ChannelSource, channel_secrets
-from pipeline.environments.packagefiles import cuda_version, solve_with
-from pipeline.environments.solving import Solver, local_pin
+from pipeline.base.joblog import JobLog
+from pipeline.base.secrets import redact
+from pipeline.checking.checker import Checker
+from pipeline.checking.locking import Locker
+from pipeline.environments.channels import ChannelSource
+from pipeline.environments.solving import local_pin
 from pipeline.formats import conda
 from pipeline.model.lock import Pin, package_name
 from pipeline.model.package import AuditReport
+from pipeline.model.record import Record
+from pipeline.records.reading import record_of
+from pipeline.records.store import Store
 
 
 class Audited(Struct, frozen=True):
@@ -37,25 +41,28 @@ def audit_files(files: Sequence[Path], channels: Sequence[ChannelSource], progre
     if others := [Problem("not a .conda or .tar.bz2 file", f) for f in files if not f.name.endswith(conda.SUFFIXES)]:
         raise ConfigError(*others)
     files = list(dict.fromkeys(file.absolute() for file in files))
-    nearby = dict.fromkeys([*files, *(sibling for file in files for sibling in _beside(file))])
-    solver = Solver(channels)
+    nearby = {path.name: path for path in reversed([*files, *(sibling for file in files for sibling in _beside(file))])}
 
     @cache
-    def siblings(name: str) -> list[Pin]:
-        return [local_pin(path) for path in nearby if package_name(path.name) == name]
+    def siblings(name: str) -> list[tuple[Record, Pin]]:
+        pins = {path: local_pin(path) for filename, path in nearby.items() if package_name(filename) == name}
+        return [(record_of(path, pin.subdir), pin) for path, pin in pins.items()]
 
-    secrets = channel_secrets(channels) | environment_secrets()
+    def locate(pin: Pin, identity: str | None) -> Path | None:
+        return nearby.get(pin.filename) if identity else None
+
     for file in files:
         try:
-            with scratch_folder() as scratch:
+            with scratch_folder() as scratch, closing(JobLog(file.name, scratch / "log", silent)) as log:
                 progress(f"installing {file.name} with its run dependencies")
                 conda.require_installable(file)
-                pin = local_pin(_under_its_own_name(file, scratch))
-                pins = solve_with(solver, pin, [pin.name], siblings, cuda_version(conda.declaration(file)))
-                installing.install(pins, prefix := scratch / "env", channels, progress, link_scripts=False)
-                yield Audited(file, audit(file, prefix, {pin.name for pin in pins}, secrets=secrets))
+                package, store = _under_its_own_name(file, scratch), Store(scratch / "store")
+                store.put((record := record_of(package, local_pin(package).subdir)).artifact, package.resolve())
+                locked = Locker(channels, siblings).lock(record, package, "", {}, only_to_run=True)
+                (checker := Checker([record.adding([locked])], store, locate, channels, scratch, log)).audit()
+            yield Audited(file, checker.states[0].audit)
         except PipelineError as error:
-            yield Audited(file, error=redact(str(error), secrets))
+            yield Audited(file, error=redact(str(error)))
 
 
 def _beside(package: Path) -> list[Path]:

@@ -1,81 +1,88 @@
 """`pipeline test --bundle` and `--receipts`: suites go out to a GPU node, and their results come back."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
 
+from msgspec import Struct
+
 from pipeline.base.errors import ConfigError, PipelineError, RefusedError
-from pipeline.base.events import Emit, Event
-from pipeline.base.files import read_json
-from pipeline.gpu import suite
+from pipeline.base.events import Event
+from pipeline.base.files import decode, schema_of
+from pipeline.checking.checker import Checker
 from pipeline.gpu.bundle import packing
 from pipeline.gpu.bundle.formats import Receipts
-from pipeline.gpu.judging import shortfall
-from pipeline.gpu.matching import mismatch
-from pipeline.model.package import Evidence, Receipt
+from pipeline.model.channel import ChannelSource
+from pipeline.model.lock import Pin
+from pipeline.model.record import Receipt, Record
 from pipeline.model.result import Run
-from pipeline.testing.plan import TestPlan, has_suite
+from pipeline.records.reading import migrated_receipts
+from pipeline.records.receipts import summary
+from pipeline.records.state import State
+from pipeline.testing.run import Tester
+from pipeline.testing.selection import Selected, builds_of
 
 
-def write_bundle(plan: TestPlan, target: Path, from_node: Sequence[str], emit: Emit) -> Run:
-    plan.require_this_platform()
+def write_bundle(tester: Tester, selected: Selected, target: Path, from_node: Sequence[str]) -> Run:
     packing.check_name(target)
-    suites, results = [], []
-    for job in plan.jobs:
-        emit(Event(target.name, "solve", job.id))
-        ready = [evidence for evidence in job.packages if has_suite(evidence)]
-        suites += [(evidence, pins) for sharing, pins in plan.suites(job, ready) for evidence in sharing]
-        results.append(plan.result(job, job.packages, notes=[f"its suite is in {target}"] if ready else []))
+    suites: list[tuple[Record, list[Pin]]] = []
+    channels: dict[ChannelSource, None] = {}
+
+    def gather(checker: Checker) -> None:
+        checker.test_on_host(again=False)
+        for _, states, pins in checker.suites([state for state in checker.states if state.is_ready_for_suite]):
+            suites.extend((state.record, pins) for state in states)
+            checker.notes.append(f"its suite is in {target}")
+        channels.update(dict.fromkeys(checker.channels))
+
+    run = tester.run(selected, gather, workers=1)
     if not suites:
+        reasons = (f"{job.id}: {job.reason}" for job in run.jobs if not job.usable)
         raise ConfigError(
-            "nothing to bundle: no selected package declares a GPU suite and has passed its other checks; "
-            "`pipeline test` runs those"
+            "nothing to bundle: no selected package has a GPU suite and passes its other checks", *reasons
         )
-    channels = list(dict.fromkeys(channel for job in plan.jobs for channel in plan.channels(job)))
-    packing.write(target, suites, channels, from_node, lambda text: emit(Event(target.name, "pack", text)))
-    return Run(jobs=(*results, *plan.unbuilt))
+    packing.write(target, suites, list(channels), from_node, lambda text: tester.emit(Event(target.name, "pack", text)))
+    return run
 
 
-def take_receipts(plan: TestPlan, files: Sequence[Path], *, require_gpu: bool) -> Run:
+def take_receipts(tester: Tester, selected: Selected, files: Sequence[Path], *, require_gpu: bool) -> Run:
     """Add receipts to the packages whose bytes they name. If one is unsound, none is added."""
-    receipts = [receipt for file in files for receipt in _read(file)]
-    known = {evidence.sha256: evidence for job in plan.all_jobs for evidence in job.packages}
-    faults = (
-        f"  {r.filename}: {fault}" for r in receipts if (fault := _fault(r, known.get(r.sha256), plan.shelf.name))
-    )
-    if listed := "\n".join(dict.fromkeys(faults)):
+    holder, receipts = tester.holder, [receipt for file in files for receipt in _read(file)]
+    known = {record.artifact.sha256: State(record) for record in holder.records}
+    absent = f"{holder.name} has no such package with the SHA-256 that was tested; it may have been rebuilt since"
+    faults = ((r.filename, known[r.sha256].fault(r) if r.sha256 in known else absent) for r in receipts)
+    if listed := "\n".join(dict.fromkeys(f"  {filename}: {fault}" for filename, fault in faults if fault)):
         raise RefusedError(f"no receipt was taken\n{listed}\n  Next: make a new bundle, and run that")
-    results = []
-    for job in plan.all_jobs:
-        earned = {e.sha256: [receipt for receipt in receipts if receipt.sha256 == e.sha256] for e in job.packages}
-        notes = [suite.summary(receipt) for own in earned.values() for receipt in own]
-        if notes or job in plan.jobs:
-            packages = [plan.shelf.record(e, earned[e.sha256]) if earned[e.sha256] else e for e in job.packages]
-            results.append(plan.result(job, packages, notes=notes, require_gpu=require_gpu))
-    return Run(jobs=(*results, *plan.unbuilt))
+    results, asked = [], {record.artifact for build in selected.builds for record in build.records}
+    for build in builds_of(holder.records):
+        states: list[State] = []
+        notes: list[str] = []
+        for record in build.records:
+            earned = [receipt for receipt in receipts if receipt.sha256 == record.artifact.sha256]
+            states.append(state := State(record.adding(earned)))
+            if earned:
+                holder.save(state.record)
+                tester.store.save(state.record)
+                notes += filter(None, (*map(summary, earned), state.untested if state.gpu == "pending" else ""))
+        if notes or build.records[0].artifact in asked:
+            results.append(tester.result(build, states, notes, require_gpu=require_gpu))
+    shown = {result.id for result in results}
+    return Run(jobs=(*results, *(result for result in selected.blocked if result.id not in shown)))
+
+
+class _FirstReceipts(Struct, frozen=True):
+    """Format 1."""
+
+    receipts: tuple[Receipt, ...]
 
 
 def _read(file: Path) -> tuple[Receipt, ...]:
     try:
-        receipts = read_json(file, Receipts).receipts
+        if schema_of(data := file.read_bytes(), file) == 1:
+            receipts = tuple(migrated_receipts(decode(data, _FirstReceipts, file).receipts))
+        else:
+            receipts = decode(data, Receipts, file).receipts
     except PipelineError as error:
         raise ConfigError(f"{error}; give the receipts.json that a bundle's `run` wrote") from None
     if not receipts:
         raise ConfigError(f"{file} holds no receipts: no suite found a matching device on that node")
     return receipts
-
-
-def _fault(receipt: Receipt, evidence: Evidence | None, place: str) -> str:
-    if evidence is None or evidence.filename != receipt.filename:
-        return f"{place} has no such package with the SHA-256 that was tested; it may have been rebuilt since"
-    if not (declared := evidence.declaration.gpu) or not declared.test:
-        return "it declares no GPU suite"
-    try:
-        datetime.fromisoformat(receipt.finished)
-    except ValueError:
-        return "its receipt has no date"
-    if reason := mismatch(evidence, receipt.device):
-        return f"its receipt is from a device that cannot run it: {reason}"
-    if receipt.passed and (reason := receipt.reason or shortfall(declared, receipt.cases)):
-        return f"its receipt claims a pass, but {reason}"
-    return ""

@@ -1,149 +1,156 @@
-"""`pipeline test`: runs the host tests and GPU suites that travel inside built packages."""
+"""`pipeline test`: checks built packages again, wherever they are held."""
 
-import json
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Literal
 
 from msgspec.structs import replace
 
-from pipeline.base import process, yamltext
+from pipeline.base import process
 from pipeline.base.cache import job_folder
-from pipeline.base.errors import PipelineError
+from pipeline.base.errors import ConfigError, PipelineError
 from pipeline.base.events import Emit, Event
 from pipeline.base.joblog import JobLog
+from pipeline.base.platforms import this_platform
 from pipeline.base.queue import run_in_order
-from pipeline.base.secrets import redact, remember
+from pipeline.base.secrets import public_url, redact
 from pipeline.checking.checker import Checker
-from pipeline.environments.channels import channel_secrets
-from pipeline.environments.installing import download
-from pipeline.environments.packagefiles import ANY_DRIVER
-from pipeline.environments.packagetests import test_environments
+from pipeline.checking.locking import Locker
+from pipeline.config.project import Project
+from pipeline.environments.channels import CONDA_FORGE, channel_sources
+from pipeline.environments.solving import local_pin
 from pipeline.formats import conda
 from pipeline.gpu import suite
-from pipeline.model.job import Document
-from pipeline.model.lock import package_name
-from pipeline.model.package import Evidence, Receipt
+from pipeline.model.channel import ChannelSource
+from pipeline.model.lock import Pin
+from pipeline.model.record import Record
 from pipeline.model.result import JobResult, Run
-from pipeline.testing.plan import Built, TestPlan, has_suite
+from pipeline.records.state import State, tests_of
+from pipeline.records.store import Store
+from pipeline.testing.holders import Holder
+from pipeline.testing.selection import Build, Selected
 
-GpuMode = Literal["if-present", "required", "rehearse"]
-
-_CONDA_BUILD_TESTS = tuple(f"test/run_test.{suffix}" for suffix in ("py", "sh", "bat"))
+Steps = Callable[[Checker], None]
 
 
-def run_tests(plan: TestPlan, gpu: GpuMode, workers: int, logs: Path, emit: Emit) -> Run:
-    plan.require_this_platform()
-    jobs = {job.id: job for job in plan.jobs}
-    results: dict[str, JobResult] = {}
-    stopped = threading.Event()
-    began = time.monotonic()
+def all_tests(checker: Checker) -> None:
+    checker.test_on_host(again=True)
+    waiting = (state for state in checker.states if state.gpu == "pending" and not state.host_side_failure)
+    checker.notes += (suite.why_pending(state) for state in waiting if not suite.could_run(state))
+    checker.test_on_device(again=True)
 
-    def work(name: str) -> None:
-        job, started, path = jobs[name], time.monotonic(), logs / f"{name}.test.log"
+
+def rehearsal(checker: Checker) -> None:
+    checker.test_on_host(again=True)
+    checker.rehearse()
+
+
+class Tester:
+    """A project is optional. It adds its mirrors and credentials to the channels that the records name."""
+
+    def __init__(self, holder: Holder, store: Store, project: Project | None, logs: Path, emit: Emit) -> None:
+        self.holder = holder
+        self.store = store
+        self.project = project
+        self.logs = logs
+        self.emit = emit
+        self._stopped = threading.Event()
+
+    def run(self, selected: Selected, steps: Steps, workers: int, *, require_gpu: bool = False) -> Run:
+        """Audit each build's packages if need be, and then take `steps`."""
+        builds = {build.id: build for build in selected.builds}
+        if not (builds or selected.blocked):
+            raise ConfigError(f"{self.holder.name} holds no selected package for this platform: run `pipeline build`")
+        if others := {r.artifact.platform for each in builds.values() for r in each.records} - {
+            this_platform(),
+            "noarch",
+        }:
+            raise ConfigError(
+                f"{min(others)} packages are tested and bundled on {min(others)}, not on {this_platform()}"
+            )
+        results: dict[str, JobResult] = {}
+
+        def stop() -> None:
+            self._stopped.set()
+            process.stop_all()
+
+        def work(name: str) -> None:
+            results[name] = self._check(builds[name], steps, require_gpu)
+            self.emit(Event(name, "failed" if results[name].status == "failed" else "done", final=True))
+
+        run_in_order(dict.fromkeys(builds, ()), work, workers, stop=stop)
+        return Run(jobs=(*(results[name] for name in builds), *selected.blocked))
+
+    def result(
+        self, build: Build, states: Sequence[State], notes: Sequence[str], error: str = "", *, require_gpu: bool
+    ) -> JobResult:
+        failures = [error, *(state.failure for state in states if state.audit or not error)]
+        tests, notes = tests_of(states), [*notes, *(note for state in states for note in state.notes)]
+        if require_gpu and tests.gpu == "pending" and not any(failures):
+            failures = ["the GPU suite is pending, and --require-gpu was given", *notes]
+        return JobResult(
+            id=build.id,
+            recipe=build.origin.recipe,
+            platform=build.origin.platform,
+            values=build.origin.values,
+            key=build.origin.key,
+            toolchain=build.origin.toolchain,
+            status="failed" if any(failures) else "cached",
+            reason="\n".join(dict.fromkeys(filter(None, failures if any(failures) else notes))),
+            packages=tuple(self.holder.location(state.record) for state in states),
+            tests=tests,
+        )
+
+    def _check(self, build: Build, steps: Steps, require_gpu: bool) -> JobResult:
+        started, path, error = time.time(), self.logs / f"{build.id}.test.log", ""
         path.unlink(missing_ok=True)
-        remember(*channel_secrets(plan.channels(job)))
-        with job_folder(name) as folder, closing(JobLog(name, path, emit)) as log:
-            tester = _Tester(plan, job, Checker(folder, plan.channels(job), job.cuda or ANY_DRIVER, log), stopped)
+        with job_folder(build.id) as folder, closing(JobLog(build.id, path, self.emit)) as log:
+            checker = Checker(build.records, self.store, self._locate, self._channels(build), folder, log, self._save)
             try:
-                tester.run(gpu)
-            except (PipelineError, OSError) as error:
-                log.line(f"error: {error}")
-                tester.errors.append(redact(str(error)))
-        result = plan.result(job, tester.packages, tester.errors, tester.notes, require_gpu=gpu == "required")
-        times = {"started": round(started - began, 3), "seconds": round(time.monotonic() - started, 3)}
-        results[name] = replace(result, log=str(path), phases=log.phases, **times)
-        emit(Event(name, "failed" if result.status == "failed" else "done", final=True))
+                self._prepare(checker)
+                steps(checker)
+            except (PipelineError, OSError) as failure:
+                log.line(f"error: {failure}")
+                error = redact(str(failure))
+        result = self.result(build, checker.states, checker.notes, error, require_gpu=require_gpu)
+        times = {"started": round(started, 3), "seconds": round(time.time() - started, 3)}
+        return replace(result, log=str(path), phases=log.phases, **times)
 
-    def stop() -> None:
-        stopped.set()
-        process.stop_all()
+    def _prepare(self, checker: Checker) -> None:
+        """Fetch the packages. One whose builder locked no environments gets them from its own requirements."""
 
-    run_in_order(dict.fromkeys(jobs, ()), work, workers, stop=stop)
-    return Run(jobs=(*(results[name] for name in jobs), *plan.unbuilt))
+        def siblings(name: str) -> Iterator[tuple[Record, Pin]]:
+            return ((record, local_pin(self.holder.fetch(record))) for record in self.holder.named(name))
 
+        for state in checker.states:
+            package = self.holder.fetch(state.record)
+            if not state.locked:
+                conda.require_installable(package)
+                addresses = {channel.name: public_url(channel.location) for channel in checker.channels}
+                checker.add(state, Locker(checker.channels, siblings).lock(state.record, package, "", addresses))
+        checker.audit()
 
-class _Tester:
-    def __init__(self, plan: TestPlan, job: Built, checker: Checker, stopped: threading.Event) -> None:
-        self.plan = plan
-        self.job = job
-        self.checker = checker
-        self.log = checker.log
-        self.stopped = stopped
-        self.packages = list(job.packages)
-        self.errors: list[str] = []
-        self.notes: list[str] = []
+    def _locate(self, pin: Pin, identity: str | None) -> Path | None:
+        """A dependency that was locked from the channel under test comes through the holder, with its credentials."""
+        record = self.holder.find(pin.subdir, pin.filename)
+        if record and (record.identity == identity if identity else record.artifact.sha256 == pin.sha256):
+            return self.holder.fetch(record)
+        return None
 
-    def run(self, gpu: GpuMode) -> None:
-        for number, evidence in enumerate(self.packages):
-            self.packages[number] = self._record(self._on_host(evidence))
-        ready = [evidence for evidence in self.packages if has_suite(evidence)]
-        if gpu != "rehearse":
-            self.notes += (suite.why_pending(e) for e in ready if e.gpu == "pending" and not suite.could_run(e))
-            ready = [evidence for evidence in ready if suite.could_run(evidence)]
-        for sharing, pins in self.plan.suites(self.job, ready):
-            self.log.phase("rehearse" if gpu == "rehearse" else "gpu")
-            with self.checker.environment(pins) as prefix:
-                if gpu == "rehearse":
-                    self._rehearse(sharing[0], prefix)
-                else:
-                    self._on_device(sharing, prefix, [pin.filename for pin in pins])
-
-    def _on_host(self, evidence: Evidence) -> Evidence:
-        package = self.plan.shelf.file(evidence)
-        if evidence.audit is None:
-            self.log.phase("audit")
-            conda.require_installable(package)
-            pins = self.plan.solve(self.job, evidence, [package_name(evidence.filename)])
-            evidence = replace(evidence, audit=self.checker.audit(package, pins))
-        if tests := _packaged_tests(package):
-            self.log.phase("test")
-            pins = []
-            for _, specs in test_environments(tests, package_name(evidence.filename)):
-                solved = self.plan.solve(self.job, evidence, specs)
-                download(solved, self.checker.channels, self.log.progress)
-                pins += solved
-            tested = self.checker.host_tests(replace(evidence, reason=""), package, pins)
-            # These environments need not be the locked ones, so only a build's own check can lift a failure.
-            return replace(tested, checked="") if evidence.host == "failed" else tested
-        return evidence
-
-    def _on_device(self, sharing: Sequence[Evidence], prefix: Path, environment: list[str]) -> None:
-        receipts = suite.run_shared(sharing, prefix, environment, self.log.line)
-        for number, evidence in enumerate(self.packages):
-            if receipt := receipts.get(evidence.sha256):
-                self.packages[number] = self._record(evidence, receipt)
-                self.notes.append(suite.summary(receipt))
-        if not receipts:
-            self.notes.append(suite.why_pending(sharing[0], prefix))
-
-    def _rehearse(self, evidence: Evidence, prefix: Path) -> None:
-        outcome = suite.rehearse(evidence, prefix, self.log.line)
-        if outcome.reason:
-            self.errors.append(f"the GPU suite failed its rehearsal on the CPU: {outcome.reason}\n{self.log.excerpt()}")
+    def _channels(self, build: Build) -> tuple[ChannelSource, ...]:
+        written = build.origin.values.get("channel_sources", "").replace(",", " ").split()
+        if self.project:
+            settings = self.project.settings
+            configured = channel_sources(written or settings.channels, self.project.root, settings.channel_mirrors)
         else:
-            self.notes.append(f"rehearsed on the CPU, which earns no receipt: {suite.tally(outcome.cases)}")
+            configured = channel_sources(written, Path(), {}) or CONDA_FORGE
+        locks = filter(None, (State(record).locked for record in build.records))
+        recorded = {name: ChannelSource(name, address) for locked in locks for name, address in locked.channels.items()}
+        return tuple((recorded | {channel.name: channel for channel in configured}).values())
 
-    def _record(self, evidence: Evidence, *receipts: Receipt) -> Evidence:
-        if self.stopped.is_set():  # a test that Ctrl-C killed has not failed
+    def _save(self, record: Record) -> None:
+        if self._stopped.is_set():  # a test that Ctrl-C killed has not failed
             raise PipelineError("interrupted")
-        return self.plan.shelf.record(evidence, receipts)
-
-
-def _packaged_tests(package: Path) -> list[Document]:
-    info = conda.read_info(package, ["tests/tests.yaml", "test/test_time_dependencies.json", *_CONDA_BUILD_TESTS])
-    if text := info.get("tests/tests.yaml"):
-        return [_with_switches(test) for test in yamltext.parse(text, package / "info/tests/tests.yaml").items()]
-    if any(name in info for name in _CONDA_BUILD_TESTS):
-        return [{"requirements": {"run": json.loads(info.get("test/test_time_dependencies.json", "[]"))}}]
-    return []
-
-
-def _with_switches(node: yamltext.Node) -> Document:
-    test: Document = node.plain()
-    if isinstance(python := test.get("python"), dict):
-        python["pip_check"] = python.get("pip_check") != "false"
-    return test
+        self.holder.save(record)

@@ -39,7 +39,7 @@ def planned(project, *arguments):
 def test_builds_in_order_then_reuses(graph):
     jobs = graph.build()
     assert text_of(jobs["app"], "app") == "one 1.0"
-    assert jobs["app"]["tests"] == {"host": "passed", "gpu": "none", "software": False}
+    assert jobs["app"]["tests"] == {"host": "passed", "gpu": "none", "software": False, "ptx": False}
     assert jobs["other"]["tests"]["host"] == "none"
     assert "cat $PREFIX/share/lib.txt" in Path(jobs["app"]["log"]).read_text()
     files = unpacked(jobs["app"]["packages"][0])

@@ -6,9 +6,11 @@ import subprocess
 
 import pytest
 
+from pipeline.records.state import State
+from pipeline.records.store import read_record
 from support.actions_runner import WorkflowRun
 from support.channel_kit import Server
-from support.small_packages import fake_cuda_driver, junit, reporting
+from support.small_packages import fake_cuda_driver, junit, needing_the_device
 
 NO_TESTS = "extra: {pipeline: {no_tests: it is one line of text}}\n"
 APP = f"""
@@ -20,7 +22,7 @@ extra:
     waive: {{device-code-missing: it is one line of text}}
     gpu:
       device: cuda
-      test: {json.dumps(reporting(junit(passed=1)))}
+      test: {json.dumps(needing_the_device(junit(passed=1)))}
 """
 
 
@@ -55,6 +57,11 @@ def secrets(repository, tmp_path):
         yield {"PIPELINE_TOKEN": server.write, "PIPELINE_READ_TOKEN": server.read}
 
 
+def state_of(tmp_path, pattern):
+    (file,) = (tmp_path / "the channel/evidence/linux-64").glob(pattern)
+    return State(read_record(file))
+
+
 def published(tmp_path):
     index = tmp_path / "the channel/linux-64/repodata.json"
     records = json.loads(index.read_text())["packages.conda"].values() if index.exists() else ()
@@ -62,7 +69,11 @@ def published(tmp_path):
 
 
 def test_from_plan_to_publish_and_then_only_what_changed(repository, secrets, tmp_path):
-    card = {"LD_LIBRARY_PATH": str(fake_cuda_driver(tmp_path / "driver")), "FAKE_CARDS": "86", "FAKE_CUDA": "12020"}
+    card = {
+        "LD_LIBRARY_PATH": str(fake_cuda_driver(tmp_path / "driver")),
+        "CUDA_FAKE_CARDS": "86",
+        "CUDA_FAKE_VERSION": "12020",
+    }
 
     def play(**options):
         return WorkflowRun(repository.root, tmp_path, secrets=secrets, machines={"gpu": card}, **options)
@@ -70,8 +81,7 @@ def test_from_plan_to_publish_and_then_only_what_changed(repository, secrets, tm
     first = play()
     assert first.results == dict.fromkeys(("plan", "build-1", "build-2", "test", "publish"), "success"), first.log
     assert published(tmp_path) == ["app 1.0", "base 1.0"]
-    (evidence,) = (tmp_path / "the channel/evidence/linux-64").glob("app-*")
-    assert [receipt["device"]["name"] for receipt in json.loads(evidence.read_text())["receipts"]] == ["Fake 86"]
+    assert [receipt.device.name for receipt in state_of(tmp_path, "app-*").history] == ["Fake 86"]
     assert [name for name, jobs in first.jobs.items() if any("PIPELINE_TOKEN" in j.secrets_seen for j in jobs)] == [
         "publish"
     ]
@@ -93,8 +103,7 @@ def test_from_plan_to_publish_and_then_only_what_changed(repository, secrets, tm
     assert third.results == dict.fromkeys(("plan", "build-1", "publish"), "success"), third.log
     assert "fetching base-1.0" in third.jobs["build-1"][0].log
     assert "::warning::none of `gpu-runners` fits" in third.jobs["plan"][0].log
-    (evidence,) = (tmp_path / "the channel/evidence/linux-64").glob("app-1.1-*")
-    assert json.loads(evidence.read_text())["waiver"]["reason"] == reason
+    assert state_of(tmp_path, "app-1.1-*").waiver.reason == reason
 
 
 def test_a_failure_blocks_what_needs_it_and_publishes_nothing(repository, tmp_path):

@@ -19,7 +19,7 @@ from pipeline.config.project import find_project
 from pipeline.environments import installing
 from pipeline.model.lock import Toolchain
 from pipeline.planning.lockfile import read_lock
-from pipeline.records.store import Store
+from pipeline.records.output import Output
 from pipeline.toolchains import cuda
 from support.projects import REPOSITORY
 
@@ -184,7 +184,7 @@ def test_a_runner_with_other_inputs_stops_before_it_builds(project, tmp_path):
     hand_over(loaded := configured(project, ""), plan(project).handover, tmp_path / "plan")
     project.edit("recipes/app/build.sh", "hello", "goodbye")
     with pytest.raises(PipelineError, match=r"other inputs on this runner.*file build\.sh changed"):
-        take_over(loaded, tmp_path / "plan", "build-1.1", tmp_path / "none", "", Store(project.output), silent)
+        take_over(loaded, tmp_path / "plan", "build-1.1", tmp_path / "none", "", Output(project.output), silent)
 
 
 @st.composite

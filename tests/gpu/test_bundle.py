@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from pipeline.base.files import read_json
 from pipeline.environments.channels import CONDA_FORGE
 from pipeline.environments.solving import local_pin
-from pipeline.formats import conda
 from pipeline.gpu.bundle import formats, packing, relocating, trimming
-from pipeline.model.package import AuditReport, Evidence
+from pipeline.records.reading import record_of
 from support.small_packages import PLACEHOLDER, compile_c, install, package
 
 
@@ -48,11 +47,7 @@ def test_a_program_follows_the_bundle_and_no_link_leaves_it(tmp_path):
     files = {"bin/p": program, "bin/alias": ("link", "p")}
     files["bin/.linked-post-link.sh"] = f'ln -s {tmp_path} "$PREFIX/outside"; ln -s "$PREFIX/bin" "$PREFIX/inside"'
     own = package(tmp_path, "linked", files, declare={"gpu": {"device": "cuda", "test": "p"}})
-    pin, declared = local_pin(own), conda.declaration(own)
-    evidence = Evidence(
-        subdir=pin.subdir, filename=own.name, sha256=pin.sha256, declaration=declared, audit=AuditReport()
-    )
-    packing.write(tmp_path / "b.tar", [(evidence, [pin])], CONDA_FORGE, (), print)
+    packing.write(tmp_path / "b.tar", [(record_of(own, "linux-64"), [local_pin(own)])], CONDA_FORGE, (), print)
     with tarfile.open(tmp_path / "b.tar") as archive:
         links = {member.name: member.linkname for member in archive if member.issym() and "/envs/" in member.name}
     assert links == {"b/envs/0/bin/alias": "p", "b/envs/0/inside": "bin"}

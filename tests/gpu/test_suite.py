@@ -2,27 +2,32 @@
 
 import json
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from pipeline.environments import installing
-from pipeline.gpu import devices, suite
-from pipeline.gpu.matching import mismatch
-from pipeline.model.package import AuditReport, Declaration, Device, Evidence, GpuSuite
-from support.small_packages import compile_c, fake_cuda_driver, junit, reporting
+from pipeline.gpu import devices, probe, suite
+from pipeline.model.package import AuditReport, Declaration, Device, GpuSuite
+from pipeline.model.record import Artifact, Audited, Record
+from pipeline.records.state import State
+from support.small_packages import compile_c, fake_cuda_driver, junit, needing_the_device, reporting
 
 PASSES = reporting(junit(passed=1))
+NEEDS_CARD = needing_the_device(junit(passed=1))
 
 
-def evidence(test=PASSES, code="sm_86", device="cuda", **options):
-    return Evidence(
-        subdir="linux-64",
-        filename="p-1-0.conda",
-        sha256="a" * 64,
-        declaration=Declaration(gpu=GpuSuite(device, test=test, **options)),
-        audit=AuditReport(archs=tuple(code.split()), cuda="11.0", ptx_cuda="11.8"),
-    )
+def package(test=NEEDS_CARD, code="sm_86", device="cuda", **options):
+    report = AuditReport(archs=tuple(code.split()), cuda="11.0", ptx_cuda="11.8")
+    artifact = Artifact("conda", "linux-64", "p-1-0.conda", "a" * 64)
+    record = Record(artifact=artifact, declaration=Declaration(gpu=GpuSuite(device, test=test, **options)))
+    return State(record.adding([Audited(rules=0, report=report)]))
+
+
+def installed(state, prefix, environment=()):
+    declared = state.declaration.suite
+    return suite.Installed(declared, prefix, installing.activated(prefix, declared.test), environment)
 
 
 @pytest.fixture(scope="module")
@@ -33,13 +38,13 @@ def driver(tmp_path_factory):
 @pytest.fixture
 def cards(driver, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))
-    monkeypatch.setenv("FAKE_CUDA", "12020")
+    monkeypatch.setenv("CUDA_FAKE_VERSION", "12020")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    return lambda listed: monkeypatch.setenv("FAKE_CARDS", listed)
+    return lambda listed: monkeypatch.setenv("CUDA_FAKE_CARDS", listed)
 
 
-def run_suite(package, prefix, environment=()):
-    return suite.run_shared([package], prefix, environment, print).get(package.sha256)
+def run_suite(state, prefix, environment=()):
+    return next(iter(suite.run(installed(state, prefix, environment), [state], print)), None)
 
 
 @pytest.mark.parametrize(
@@ -59,27 +64,27 @@ def run_suite(package, prefix, environment=()):
     ],
 )
 def test_cuda_matching(code, card, driver, reason):
-    found = mismatch(evidence(code=code), Device("cuda", "card", arch=card, cuda=driver))
+    found = package(code=code).mismatch(Device("cuda", "card", arch=card, cuda=driver))
     assert reason in found if reason else not found
 
 
 def test_code_that_linking_added_is_no_match():
     card = Device("cuda", "card", arch="8.0", cuda="12.0")
-    assert "holds sm_90" in mismatch(evidence(code="sm_52 sm_90 compute_52", archs="9.0"), card)
+    assert "holds sm_90" in package(code="sm_52 sm_90 compute_52", archs="9.0").mismatch(card)
 
 
 @pytest.mark.parametrize(("code", "fits"), [("gfx1100", False), ("gfx90a gfx1101", True), ("gfx11-generic", True)])
 def test_amd_matching(code, fits):
-    assert (not mismatch(evidence(code=code, device="rocm"), Device("rocm", "card", arch="gfx1101"))) == fits
+    assert (not package(code=code, device="rocm").mismatch(Device("rocm", "card", arch="gfx1101"))) == fits
 
 
 def test_the_suite_gets_the_card_that_fits_among_those_granted(cards, monkeypatch, tmp_path):
     cards("75,86")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
-    package = evidence(f'echo "$PIPELINE_DEVICE $CUDA_VISIBLE_DEVICES $PREFIX"; {PASSES}')
-    assert suite.could_run(package)
-    receipt = run_suite(package, tmp_path, ["dep-1-0.conda"])
-    assert (receipt.passed, receipt.sha256, receipt.environment) == (True, package.sha256, ("dep-1-0.conda",))
+    state = package(f'echo "$PIPELINE_DEVICE $CUDA_VISIBLE_DEVICES $PREFIX"; {NEEDS_CARD}')
+    assert suite.could_run(state)
+    receipt = run_suite(state, tmp_path, ("dep-1-0.conda",))
+    assert (receipt.passed, receipt.sha256, receipt.environment) == (True, "a" * 64, ("dep-1-0.conda",))
     assert (receipt.device.name, receipt.device.arch, receipt.device.cuda) == ("Fake 86", "8.6", "12.2")
     assert receipt.log == f"cuda 6 {tmp_path}"
 
@@ -89,10 +94,10 @@ def test_the_suite_gets_the_card_that_fits_among_those_granted(cards, monkeypatc
 )
 def test_without_a_matching_card_the_suite_stays_pending(cards, tmp_path, listed, why):
     cards(listed)
-    package = evidence(f"touch {tmp_path}/ran")
-    assert not suite.could_run(package)
-    assert run_suite(package, tmp_path) is None
-    assert why in suite.why_pending(package)
+    state = package(f"touch {tmp_path}/ran")
+    assert not suite.could_run(state)
+    assert run_suite(state, tmp_path) is None
+    assert why in suite.why_pending(state)
     assert not (tmp_path / "ran").exists()
 
 
@@ -115,27 +120,58 @@ def test_without_a_matching_card_the_suite_stays_pending(cards, tmp_path, listed
 )
 def test_judging(cards, tmp_path, test, reason):
     cards("86")
-    receipt = run_suite(evidence(test, min_tests=2), tmp_path)
+    receipt = run_suite(package(f'test -n "$CUDA_VISIBLE_DEVICES"; {test}', min_tests=2), tmp_path)
     assert receipt.passed == (not reason)
     assert receipt.reason.startswith(reason)
 
 
+@pytest.mark.parametrize(
+    ("visible", "hidden", "passes"),
+    [
+        (junit(passed=2, skipped=3), junit(passed=2, skipped=3), False),
+        (junit(passed=2), junit(passed=1, skipped=1), True),
+        (junit(passed=2), junit(passed=1, failed=1), True),
+        (junit(passed=2), junit(passed=1), True),
+        (junit(passed=2), junit(passed=2).replace('"t', '"cpu-t'), False),
+    ],
+    ids=["GPU tests skip", "one skips", "one fails", "one is not collected", "only the names differ"],
+)
+def test_some_test_must_need_the_device(cards, tmp_path, visible, hidden, passes):
+    cards("86")
+    test = f'if [ -n "$CUDA_VISIBLE_DEVICES" ]; then {reporting(visible)}; else {reporting(hidden)}; fi'
+    receipt = run_suite(package(test), tmp_path)
+    assert (receipt.passed, len(receipt.control)) == (passes, hidden.count("<testcase"))
+    assert passes or "no test needed the device: 2 passed with it, and 2 with it hidden" in receipt.reason
+
+
+def test_a_control_run_that_hangs_proves_nothing(cards, tmp_path):
+    cards("86")
+    receipt = run_suite(package(f"{NEEDS_CARD} || sleep 600", timeout=2), tmp_path)
+    assert receipt.reason == "with the device hidden, it ran past its time-out of 2 s"
+
+
+def test_a_card_with_binary_code_is_preferred(cards, tmp_path):
+    cards("90,70")
+    assert run_suite(package(code="sm_70 compute_70"), tmp_path).device.name == "Fake 70"
+
+
 def test_a_time_out_fails_whatever_was_reported(tmp_path):
-    outcome = suite.rehearse(evidence(f"{PASSES}; sleep 600", timeout=1), tmp_path, print)
+    outcome = suite.rehearse(installed(package(f"{PASSES}; sleep 600", timeout=1), tmp_path), print)
     assert outcome.reason == "it ran past its time-out of 1 s"
 
 
 def test_a_rehearsal_is_on_the_cpu_and_its_log_holds_no_password(tmp_path):
     test = f"echo $PIPELINE_DEVICE https://me:hunter2hunter2@example.org; {PASSES}"
-    outcome = suite.rehearse(evidence(test), tmp_path, print)
+    outcome = suite.rehearse(installed(package(test), tmp_path), print)
     assert (outcome.reason, outcome.log) == ("", "cpu https://***@example.org")
 
 
 def test_one_suite_at_a_time_on_each_card(cards, tmp_path):
     cards("86,86")
-    alone = f"mkdir {tmp_path}/$CUDA_VISIBLE_DEVICES; sleep 0.2; rmdir {tmp_path}/$CUDA_VISIBLE_DEVICES; {PASSES}"
+    mark = f"{tmp_path}/$CUDA_VISIBLE_DEVICES"
+    alone = f"{NEEDS_CARD} && mkdir {mark} && sleep 0.2 && rmdir {mark}"
     with ThreadPoolExecutor(4) as pool:
-        receipts = list(pool.map(lambda _: run_suite(evidence(alone), tmp_path), range(4)))
+        receipts = list(pool.map(lambda _: run_suite(package(alone), tmp_path), range(4)))
     assert [receipt.reason for receipt in receipts] == [""] * 4
 
 
@@ -164,14 +200,20 @@ def test_metal_devices(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["vulkan", pytest.param("sycl", marks=pytest.mark.slow)])
 def test_the_software_device_is_found_and_marked(kind):
-    package = evidence(code="spirv", device=kind)
-    prefix = installing.tool(suite.requirements(package.declaration.gpu, "linux-64"))
+    state = package(code="spirv", device=kind)
+    prefix = installing.tool(suite.requirements(state.declaration.gpu, "linux-64"))
     assert any(slot.device.software for slot in devices.survey(kind, prefix).slots)
-    assert run_suite(package, prefix).passed
-    assert suite.requirements(package.declaration.gpu, "win-64") == []
+    # This suite does nothing but ask for a device, as every real one begins by doing.
+    asking = package(
+        f"{sys.executable} {probe.__file__} {kind} $PREFIX/lib | grep -F '\"device\"' && {PASSES}", "spirv", kind
+    )
+    receipt = run_suite(asking, prefix)
+    assert (receipt.passed, receipt.device.software, receipt.control) == (True, True, ())
+    assert "no test needed the device" in run_suite(package(PASSES, "spirv", kind), prefix).reason
+    assert suite.requirements(state.declaration.gpu, "win-64") == []
 
 
 def test_a_real_device_is_preferred(monkeypatch, tmp_path):
     slots = tuple(devices.Slot(Device("vulkan", name, software=name == "soft"), {}) for name in ("soft", "real"))
     monkeypatch.setattr(devices, "survey", lambda *_: devices.Survey(slots, ""))
-    assert run_suite(evidence(device="vulkan"), tmp_path).device.name == "real"
+    assert run_suite(package(device="vulkan"), tmp_path).device.name == "real"

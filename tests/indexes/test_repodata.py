@@ -4,6 +4,7 @@ import asyncio
 import json
 import shutil
 import tempfile
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -12,16 +13,17 @@ from rattler.index import index_fs
 
 from pipeline.base.errors import PipelineError, RefusedError
 from pipeline.channels import reuse
-from pipeline.channels.manifest import Yank
+from pipeline.channels.contents import Contents
 from pipeline.environments.channels import CONDA_FORGE, ChannelSource
 from pipeline.records.store import Store
+from pipeline.release.requests import Yank
 from pipeline.storage.folder import Folder
 from support.channel_kit import PLATFORM, assert_sound, connect, index_forms, listed, make, publication, publish
 
 
 def put(root, package):
-    (root / package.evidence.subdir).mkdir(parents=True, exist_ok=True)
-    shutil.copy(package.path, root / package.evidence.subdir)
+    (root / package.artifact.platform).mkdir(parents=True, exist_ok=True)
+    shutil.copy(package.path, root / package.artifact.platform)
 
 
 def records(root, subdir):
@@ -85,19 +87,18 @@ def test_any_sequence_of_changes_keeps_the_three_forms_in_step(changes):
             assert listed(channel, label) == sorted(name for name, place in places.items() if place == label)
 
 
-def test_only_whole_unyanked_and_intact_builds_of_the_key_are_reused(tmp_path):
+def test_only_unyanked_and_intact_builds_are_reused(tmp_path):
     root, store = tmp_path / "channel", Store(tmp_path / "store")
     publish(channel := connect(str(root)), package := make(tmp_path), label="staging")
-    sources, key = [*CONDA_FORGE, ChannelSource("team", root.as_uri())], package.evidence.declaration.built.key
-    wanted = [(PLATFORM, package.filename)]
-    assert reuse.fetch(sources, wanted, "other key", store) is None
-    assert reuse.fetch(sources, [*wanted, (PLATFORM, "sibling-1.0-h0_0.conda")], key, store) is None
-    assert reuse.fetch(sources, wanted, key, store) == store.all() == [package.evidence]
+    job = SimpleNamespace(outputs=[SimpleNamespace(subdir=PLATFORM, filename=package.filename)])
+    ((name, contents),) = reuse.channels_with_records([*CONDA_FORGE, ChannelSource("team", root.as_uri())], print)
+    (record,) = reuse.published(contents, job)
+    assert (name, contents.fetch(record, store)) == ("team", package.record)
     (root / "label/staging" / PLATFORM / package.filename).write_bytes(b"damaged")
     with pytest.raises(PipelineError, match="does not have the SHA-256"):
-        reuse.fetch(sources, wanted, key, Store(tmp_path / "second"))
+        contents.fetch(record, Store(tmp_path / "second"))
     channel.yank(Yank(package.filename))
-    assert reuse.fetch(sources, wanted, key, store) is None
+    assert reuse.published(Contents(channel.files), job) == []
 
 
 def test_a_package_replaced_during_its_upload_is_not_released(tmp_path):

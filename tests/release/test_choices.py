@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from pipeline.authoring.bump import raised
 from pipeline.base.errors import ConfigError, PipelineError, RefusedError
 from pipeline.channels.contents import Contents
-from pipeline.channels.manifest import Promotion
 from pipeline.model.package import Device, GpuSuite
 from pipeline.release.releasing import promote, release
+from pipeline.release.requests import Promotion
 from pipeline.release.which import choose
 from support.channel_kit import A100, CUDA, PLATFORM, connect, listed, make, publication, publish
 
@@ -51,6 +51,11 @@ def test_a_release_that_cannot_be_installed_is_refused(channel, released, build)
     assert listed(channel) == []
 
 
+def test_a_package_with_no_cpu_build_need_not_depend_on_the_driver(channel, released, build):
+    released(build(0, "11.6", driver=False))
+    assert len(listed(channel)) == 1
+
+
 def test_a_cuda_build_must_not_reach_a_machine_with_no_driver(released, build):
     with pytest.raises(RefusedError, match="no CUDA driver would get this CUDA build"):
         released(build(0), build(100, "11.6", driver=False))
@@ -84,7 +89,7 @@ def test_promotion_solves_against_main_as_it_is_by_then(channel, released, build
 
 def test_which_checks_the_card(channel, tmp_path):
     def for_gpu(name, string, number, suite, *archs, **options):
-        device = A100 if suite.device == "cuda" else Device(suite.device, "any")
+        device = replace(A100, arch="9.0") if suite.device == "cuda" else Device(suite.device, "any")
         package = make(tmp_path, name, build=string, number=number, gpu=suite, archs=archs, recipe="tool", **options)
         return package.tested("passed", device=device)
 
@@ -96,7 +101,9 @@ def test_which_checks_the_card(channel, tmp_path):
         for_gpu("tool-hopper90", "cuda124", 0, CUDA, "sm_90", **driver),
         for_gpu("tool-hopper90-tests", "cuda124", 1, CUDA, "sm_90", depends=["tool-hopper90 ==1.0"]),
         for_gpu("tool-vulkan", "h0", 0, GpuSuite("vulkan", test="t"), "spirv"),
-        make(tmp_path, "tool-kernels", "9.0", gpu=CUDA, archs=("sm_90",)).tested("passed"),
+        make(tmp_path, "tool-kernels", "9.0", gpu=CUDA, archs=("sm_90",)).tested(
+            "passed", device=replace(A100, arch="9.0")
+        ),
     )
 
     def which(*devices, name="tool"):

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from pipeline.channels.contents import Contents
+from pipeline.records.state import State
 from support.channel_kit import PLATFORM, S3_KEYS, assert_sound, connect, listed, minio, new_bucket
 
 TESTED = "tests: [{script: 'true'}]\n"
@@ -45,8 +46,13 @@ def test_build_publish_change_bump_and_reuse(project, tmp_path):
     assert_sound(connect(str(channel)))
 
     shutil.rmtree(project.output)
-    project.env["PIPELINE_CACHE_DIR"] = str(tmp_path / "new machine")
+    project.env["PIPELINE_CACHE_DIR"] = str(tmp_path / "new-machine")
     project.edit("pyproject.toml", '"../upstream"', '"../channel", "../upstream"')
+    assert project.build("--recipe", "app", "--dry-run")["app"]["reason"] == "it would be downloaded from channel"
+    assert not project.output.exists()
+    project.edit("recipes/app/build.sh", "hello", "howdy")
+    assert project.build("--recipe", "app", "--dry-run")["app"]["reason"] == "file build.sh changed"
+    project.edit("recipes/app/build.sh", "howdy", "hello")
     assert project.statuses("--recipe", "app") == {"lib": "cached", "app": "cached"}
 
 
@@ -88,7 +94,7 @@ def test_outputs_of_two_machines_go_through_staging_with_a_waiver(project, tmp_p
     assert "GPU waived" in project.run("promote", channel, "--waive-gpu", "no Mac").stdout
     contents = Contents(connect(str(channel)).files)
     first, _ = contents.packages("main")
-    assert contents.evidence_on(first).waiver.reason == "no Mac"
+    assert State(contents.record(first.subdir, first.filename)).waiver.reason == "no Mac"
     project.run("yank", channel, f"{PLATFORM}/{first.filename}")
     assert names(channel) == ["app"]
 
@@ -120,7 +126,7 @@ def test_a_bump_that_frees_no_name_is_undone(project, tmp_path):
         (["publish", "output"], "have not passed the gate"),
         (["publish", "channel/label/staging"], "without /label/staging"),
         (["publish", ""], "name a folder or a URL"),
-        (["publish", "pyproject.toml"], "a channel is a folder"),
+        (["publish", "pyproject.toml"], "a folder is needed"),
         (["publish", "quets+https://127.0.0.1/team"], "did you mean 'quetz+https'"),
         (["publish", "channel", "--label", "../up"], "a label is"),
         (["publish", "channel", "--waive-gpu", " "], "needs a reason"),

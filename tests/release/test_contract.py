@@ -6,9 +6,11 @@ from msgspec.structs import replace
 from pipeline.base.errors import ConfigError, RefusedError
 from pipeline.base.files import remove
 from pipeline.channels.contents import Contents
-from pipeline.channels.manifest import NewReceipts, Promotion, Yank
-from pipeline.model.package import AuditReport, Device, Finding, GpuSuite
+from pipeline.model.package import Device, Finding, GpuSuite
+from pipeline.model.record import Audited, HostTested
 from pipeline.records.store import Store
+from pipeline.release.requests import Promotion, Yank
+from pipeline.storage.folder import Folder
 from support.channel_kit import (
     A100,
     CUDA,
@@ -16,14 +18,16 @@ from support.channel_kit import (
     WAIVER,
     Server,
     assert_sound,
+    cases,
+    checked,
     connect,
-    evidence_on,
     listed,
     make,
     minio,
     new_bucket,
     publication,
     publish,
+    state_on,
 )
 
 LAVAPIPE = Device("vulkan", "llvmpipe", software=True)
@@ -67,10 +71,9 @@ def test_a_release_is_listed_with_its_evidence_and_manifest(channel, tmp_path):
     assert listed(channel) == sorted(package.filename for package in packages)
     assert contents.releases("main") == list(outcome.releases)
     store = Store(tmp_path / "store")
-    fetched = {e.sha256: e for e in (contents.fetch(each, store) for each in contents.packages("main"))}
-    for path, evidence in packages:
-        assert fetched[evidence.sha256] == evidence
-        assert store.path(evidence).read_bytes() == path.read_bytes()
+    for package in packages:
+        assert contents.fetch(package.as_held_by(channel).record, store) == package.record
+        assert store.path(package.artifact).read_bytes() == package.path.read_bytes()
 
 
 def test_a_dry_run_changes_nothing(channel, tmp_path):
@@ -102,15 +105,18 @@ def test_no_label_and_no_waiver_takes_a_defective_package(channel, tmp_path):
         return make(tmp_path, name, gpu=replace(CUDA, min_tests=2))
 
     defective = {
-        "import failed": make(tmp_path, "a").having(host="failed", reason="import failed"),
-        "has not been audited": make(tmp_path, "b").having(audit=None),
-        "audit failed": make(tmp_path, "c").having(audit=AuditReport((Finding("arch-missing", "no sm_80"),))),
-        "has no tests": make(tmp_path, "d").having(host="none"),
+        "import failed": (a := make(tmp_path, "a")).having(a.host("failed", "import failed")),
+        "has not been audited": make(tmp_path, "b").without(Audited),
+        "host tests have not run": make(tmp_path, "b2").without(HostTested),
+        "audit failed": make(tmp_path, "c", findings=(Finding("arch-missing", "no sm_80"),)),
+        "has no tests": (d := make(tmp_path, "d")).having(d.host("none")),
         "GPU suite failed on A100": gpu("e").tested("passed", "failed"),
         "GPU suite failed on T4": gpu("f").tested("failed", device=replace(A100, name="T4")).tested("passed", "passed"),
-        "its receipt from A100": gpu("g").tested("skipped", "skipped", passed=True),
-        "does not show 2 or more": gpu("h").tested("passed"),
-        "its receipt from llvmpipe": gpu("i").tested("passed", "passed", device=LAVAPIPE),
+        "all 2 tests were skipped": gpu("g").tested("skipped", "skipped", passed=True),
+        "declares at least 2": gpu("h").tested("passed"),
+        "not a vulkan package": gpu("i").tested("passed", "passed", device=LAVAPIPE),
+        "no test needed the device": gpu("j").tested("passed", "passed", control=cases("passed", "passed")),
+        "was not locked for it": gpu("k").tested("passed", "passed", lock="0" * 64),
     }
     for options in ({}, {"label": "staging"}, {"waiver": WAIVER}):
         with pytest.raises(RefusedError) as refusal:
@@ -122,7 +128,7 @@ def test_no_label_and_no_waiver_takes_a_defective_package(channel, tmp_path):
 
 
 def test_a_reason_for_having_no_tests_is_enough(channel, tmp_path):
-    publish(channel, package := make(tmp_path, no_tests="headers only").having(host="none"))
+    publish(channel, (package := make(tmp_path, no_tests="headers only")).having(package.host("none")))
     assert listed(channel) == [package.filename]
 
 
@@ -131,14 +137,13 @@ def test_a_pending_suite_needs_a_waiver_which_is_published(channel, tmp_path):
     for package, waiver in [
         (pending, None),
         (pending, replace(WAIVER, reason=" ")),
-        (pending.having(waiver=WAIVER), None),
-        (pending.having(receipts=tested.evidence.receipts), None),
+        (pending.having(WAIVER), None),
     ]:
         with pytest.raises(RefusedError, match=r"tool-1.0-h0_0.* pending\n  Next: run `pipeline test`.*--waive-gpu"):
             publish(channel, package, tested, waiver=waiver)
     publish(channel, pending, tested, waiver=WAIVER)
     assert not publish(channel, pending).packages[0].new
-    assert (evidence_on(channel, pending).waiver, evidence_on(channel, tested).waiver) == (WAIVER, None)
+    assert (state_on(channel, pending).waiver, state_on(channel, tested).waiver) == (WAIVER, None)
 
 
 def test_a_software_device_counts_only_where_the_recipe_allows_it(channel, tmp_path):
@@ -162,16 +167,16 @@ def test_evidence_must_describe_the_file(channel, tmp_path):
     changed.path.write_bytes(make(tmp_path, "b", text="edited").path.read_bytes())
     junk.path.write_bytes(b"junk")
     for package, reason in [
-        (gpu.having(declaration=replace(gpu.evidence.declaration, gpu=None)), "not what the package itself declares"),
+        (gpu.having(declaration=replace(gpu.record.declaration, gpu=None)), "not what the package itself declares"),
         (changed, "changed since it was tested|does not have the SHA-256"),
-        (misnamed.having(filename="other-1.0-h0_0.tar.bz2"), f"it holds {PLATFORM}/c-1.0-h0_0"),
+        (misnamed.named("other-1.0-h0_0.tar.bz2"), f"it holds {PLATFORM}/c-1.0-h0_0"),
         (junk, "not a readable conda package|does not have the SHA-256"),
     ]:
         with pytest.raises(RefusedError, match=reason):
             publish(channel, package)
     request, files = publication(make(tmp_path, "e"), make(tmp_path, "f"))
-    with pytest.raises(RefusedError, match="no evidence that it is the build of f-h0"):
-        channel.publish(replace(request, evidence=request.evidence[:1]), files)
+    with pytest.raises(RefusedError, match="no record that it is the build of f-h0"):
+        channel.publish(replace(request, records=request.records[:1]), files)
     assert listed(channel) == []
 
 
@@ -182,13 +187,13 @@ def test_staging_receipts_and_promotion_keep_the_bytes(channel, tmp_path):
         channel.promote(Promotion())
     assert (listed(channel), listed(channel, "staging")) == ([], [cpu.filename, gpu.filename])
     with pytest.raises(RefusedError, match="other bytes"):
-        channel.add_receipts(NewReceipts(PLATFORM, gpu.filename, (cpu.receipt("passed"),)))
+        gpu.send(channel, cpu.receipt("passed"))
     gpu.report(channel, "passed")
     publish(channel, cpu, gpu, label="staging")  # a builder that knows of no receipt must not erase it
     channel.promote(Promotion())
     assert (listed(channel), listed(channel, "staging")) == ([cpu.filename, gpu.filename], [])
     assert channel.files.read(f"{PLATFORM}/{gpu.filename}") == gpu.path.read_bytes()
-    assert evidence_on(channel, gpu).gpu == "passed"
+    assert state_on(channel, gpu).gpu == "passed"
     assert channel.promote(Promotion()).packages == ()
 
 
@@ -205,7 +210,7 @@ def test_a_waiver_promotes_a_pending_release_and_never_a_failed_one(channel, tmp
         channel.promote(Promotion(releases=("0" * 12,)))
     channel.promote(Promotion(releases=(release.id,), waiver=WAIVER))
     assert listed(channel) == [pending.filename]
-    assert evidence_on(channel, pending).waiver == WAIVER
+    assert state_on(channel, pending).waiver == WAIVER
 
 
 def test_a_receipt_for_a_rebuild_does_not_release_the_staged_bytes(channel, tmp_path):
@@ -216,6 +221,95 @@ def test_a_receipt_for_a_rebuild_does_not_release_the_staged_bytes(channel, tmp_
     staged.report(channel, "passed")
     publish(channel, rebuilt)
     assert channel.files.read(f"{PLATFORM}/{staged.filename}") == staged.path.read_bytes()
+
+
+def test_device_code_without_a_suite_needs_a_waiver_or_a_standing_reason(channel, tmp_path):
+    undeclared, no_suite = make(tmp_path, archs=("sm_80",)), make(tmp_path, "no-suite", gpu=GpuSuite("cuda"))
+    for package in (undeclared, no_suite):
+        with pytest.raises(RefusedError, match=r"has no GPU suite\n.*no_gpu_tests"):
+            publish(channel, package)
+    publish(channel, excused := make(tmp_path, "excused", archs=("sm_80",), no_gpu_tests="a vendor's binary"))
+    assert (state_on(channel, excused).release_status, state_on(channel, excused).waiver.reason) == (
+        "waived",
+        "a vendor's binary",
+    )
+    with pytest.raises(RefusedError, match="suite is pending"):
+        publish(channel, make(tmp_path, "has-one", gpu=CUDA, no_gpu_tests="it does not excuse a suite that exists"))
+
+
+def test_the_gate_looks_for_device_code_itself(channel, tmp_path):
+    with pytest.raises(RefusedError, match=r"holds device code \(compute_80\), which its record does not show"):
+        publish(channel, make(tmp_path, text=".version 7.0\n.target sm_80\n.address_size 64\n"))
+
+
+def test_a_staged_files_own_declaration_holds(channel, tmp_path):
+    publish(channel, package := make(tmp_path, gpu=CUDA), label="staging")
+    with pytest.raises(RefusedError, match="pending"):
+        publish(channel, package.having(declaration=replace(package.record.declaration, gpu=None)))
+
+
+def test_a_receipt_from_a_card_that_cannot_run_the_package_is_refused(channel, tmp_path):
+    publish(channel, package := make(tmp_path, gpu=CUDA, archs=("sm_90",)), label="staging")
+    with pytest.raises(RefusedError, match=r"cannot run it: A100 has compute capability 8.0"):
+        package.report(channel, "passed")
+    assert state_on(channel, package).history == []
+
+
+def test_a_pass_through_ptx_alone_needs_a_waiver(channel, tmp_path):
+    volta = make(tmp_path, gpu=CUDA, archs=("sm_70", "compute_70")).tested("passed")
+    with pytest.raises(RefusedError, match="ran only PTX"):
+        publish(channel, volta)
+    publish(channel, volta.tested("passed", device=replace(A100, name="V100", arch="7.0")))
+    publish(channel, make(tmp_path, "only-ptx", gpu=CUDA, archs=("compute_70",)).tested("passed"))
+    assert len(listed(channel)) == 2
+
+
+def test_only_a_pass_that_knew_of_a_failure_lifts_it(channel, tmp_path):
+    publish(channel, package := make(tmp_path, gpu=CUDA), label="staging")
+    package.report(channel, "passed", finished="2030-01-01T00:00:00+00:00")
+    late = package.as_held_by(channel).receipt("passed", finished="2031-01-01T00:00:00+00:00")
+    package.as_held_by(channel).report(channel, "failed")
+    package.send(channel, late)
+    with pytest.raises(RefusedError, match="GPU suite failed"):
+        channel.promote(Promotion())
+    package.as_held_by(channel).report(channel, "passed")
+    channel.promote(Promotion())
+    assert state_on(channel, package).notes == ["its GPU suite has not always passed: passed, failed, passed, passed"]
+
+
+def test_host_tests_that_fail_on_the_gpu_host_close_the_gate(channel, tmp_path):
+    publish(channel, package := make(tmp_path), label="staging")
+    package.send(channel, package.host("failed", "libX11 is missing"))
+    for release in (lambda: channel.promote(Promotion(waiver=WAIVER)), lambda: publish(channel, package)):
+        with pytest.raises(RefusedError, match="libX11 is missing"):
+            release()
+
+
+@pytest.mark.parametrize("text", ["h0", "built again"], ids=["same bytes", "same inputs"])
+def test_a_receipt_counts_for_its_own_environment(channel, tmp_path, text):
+    publish(channel, staged := make(tmp_path, gpu=CUDA).tested("passed"), label="staging")
+    later = staged if text == "h0" else make(tmp_path, gpu=CUDA, text=text)
+    with pytest.raises(RefusedError, match=r"pending|has not been audited"):
+        publish(channel, moved := later.having(*checked(later.record, dependency="2").statements))
+    channel.promote(Promotion())
+    publish(channel, moved)
+    assert state_on(channel, staged).release_status == "passed"
+
+
+def test_a_lost_index_is_made_again_from_the_records(channel, tmp_path, request):
+    bad, good, staged = make(tmp_path), make(tmp_path, "good"), make(tmp_path, "staged")
+    publish(channel, bad, good, label="staging")
+    channel.promote(Promotion())
+    channel.yank(Yank(bad.filename))
+    publish(channel, staged, label="staging")
+    storage = channel.files if hasattr(channel.files, "delete") else Folder(request.getfixturevalue("server").root)
+    for folder in (PLATFORM, f"label/staging/{PLATFORM}"):
+        storage.delete(f"{folder}/repodata.json")
+    with pytest.raises(RefusedError, match="yanked"):
+        publish(channel, bad)
+    publish(channel, good, staged, label="staging")
+    assert (listed(channel), listed(channel, "staging")) == ([good.filename], [staged.filename])
+    assert Contents(channel.files).index("main", PLATFORM).removed == {bad.filename}
 
 
 def test_a_yank_covers_every_label_for_good(channel, tmp_path):

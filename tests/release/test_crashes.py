@@ -14,7 +14,7 @@ import pytest
 
 from pipeline.base.errors import NetworkError
 from pipeline.channels.layout import JOURNAL
-from pipeline.channels.manifest import Promotion, Yank
+from pipeline.release.requests import Promotion, Yank
 from pipeline.release.stored import StoredChannel
 from pipeline.storage.folder import Folder
 from pipeline.storage.protocol import LOCK

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from pipeline.base.errors import ConfigError, NetworkError, RefusedError
-from pipeline.channels.manifest import Promotion, Yank
 from pipeline.formats.conda import read_info
+from pipeline.release.requests import Promotion, Yank
 from support.channel_kit import CUDA, WAIVER, connect, listed, make, publish
 from support.channel_stand_in import SERVICES, TOKEN, hosting
 from support.web import Reply, answering

@@ -53,7 +53,7 @@ def test_clean_frees_the_cache_but_not_under_a_running_build(project, tmp_path):
         run.communicate()
     assert run.returncode == 0
 
-    builds = tmp_path / "cache/builds"
+    builds = tmp_path / "cache/builds/pl-owned"
     project.run("clean")
     assert builds.exists()
     project.run("clean", "builds")

@@ -13,10 +13,10 @@ import requests
 
 from pipeline.base.errors import NetworkError, RefusedError
 from pipeline.channels import reuse
-from pipeline.channels.manifest import Yank
 from pipeline.environments.channels import ChannelSource
 from pipeline.environments.installing import tool
 from pipeline.records.store import Store
+from pipeline.release.requests import Yank
 from support.channel_kit import CUDA, PLATFORM, WAIVER, Server, connect, listed, make, publication, publish
 
 INDEX = "noarch/repodata.json"
@@ -117,12 +117,12 @@ def test_uploads_are_limited_and_verified(server, tmp_path):
 
 def test_the_server_itself_applies_the_gate(server, tmp_path):
     pending, absent = make(tmp_path, "pending", gpu=CUDA), make(tmp_path, "absent")
-    assert requests.put(f"{server.address}/api/uploads/{pending.evidence.sha256}", pending.path.read_bytes()).ok
+    assert requests.put(f"{server.address}/api/uploads/{pending.artifact.sha256}", pending.path.read_bytes()).ok
     for package, options, status, message in [
         (pending, {}, 409, "pending"),
         (absent, {}, 409, "not uploaded"),
         (pending, {"label": "../up"}, 400, "label"),
-        (pending.having(filename="../a-1-0.conda"), {"label": "staging"}, 400, "filename"),
+        (pending.named("../a-1-0.conda"), {"label": "staging"}, 400, "filename"),
     ]:
         body = msgspec.json.encode(publication(package, **options)[0])
         response = requests.post(f"{server.address}/api/publish", body)
@@ -135,20 +135,30 @@ def test_the_page_shows_variants_receipts_and_waivers_as_text(server, tmp_path):
     waiver = msgspec.structs.replace(WAIVER, reason="<b>no card</b>")
     publish(connect(server.address), make(tmp_path, "waived", gpu=CUDA, values={"cuda": "11.6"}), waiver=waiver)
     page = requests.get(server.address).text
-    for text in (f"conda install -c {server.url}/t/$TOKEN", "cuda=11.6", "A100", "1 of 1 passed", "&lt;b&gt;no card"):
+    for text in (
+        f"conda install -c {server.url}/t/$TOKEN",
+        "cuda=11.6",
+        "A100",
+        "1 of 1 tests passed, and 0 with the device hidden",
+        "&lt;b&gt;no card",
+    ):
         assert text in page
     assert server.write not in page
     assert "A100" not in requests.get(f"{server.address}/?q=waived").text
 
 
 def test_builds_are_reused_from_the_server(server, tmp_path):
-    wanted, key = [(PLATFORM, "tool-1.0-cpu_0.tar.bz2")], f"tool-1.0-cpu-{PLATFORM}-a"
-    channels = [ChannelSource("team", f"{server.url}/t/{server.read}")]
-    (evidence,) = reuse.fetch(channels, wanted, key, store := Store(tmp_path))
-    assert store.path(evidence).exists()
+    def reusable(address):
+        return [contents for _, contents in reuse.channels_with_records([ChannelSource("team", address)], notes.append)]
+
+    notes = []
+    (contents,) = reusable(f"{server.url}/t/{server.read}")
+    record = contents.fetch(contents.record(PLATFORM, "tool-1.0-cpu_0.tar.bz2"), store := Store(tmp_path))
+    assert store.holds(record.artifact) and not notes
+    assert reusable(server.url) == [] and "builds on team cannot be reused" in notes[0]
     before = server.log.read_text().count("\n")
     for _ in range(3):
-        assert reuse.fetch([ChannelSource("other", f"{server.address}/other")], wanted, key, store) is None
+        assert reusable(f"{server.address}/other") == []
     assert server.log.read_text().count("\n") == before + 1
 
 

@@ -16,17 +16,23 @@ import boto3
 import msgspec
 import requests
 from botocore.config import Config
+from msgspec.structs import replace
 
-from pipeline.base.files import sha256_file
+from pipeline.audit import RULES_VERSION
 from pipeline.base.platforms import this_platform
 from pipeline.channels.contents import Contents
 from pipeline.channels.layout import SUBDIRS, labelled
-from pipeline.channels.manifest import File, NewReceipts, Publication, Release, ReleasedCell
+from pipeline.channels.manifest import File, Release, ReleasedCell
 from pipeline.environments.installing import tool
 from pipeline.formats.conda import write_placeholder
 from pipeline.indexes.repodata import zstd
 from pipeline.model import package as model
-from pipeline.release.opening import open_channel
+from pipeline.model.lock import Pin
+from pipeline.model.record import Audited, HostTested, Locked, Receipt, Record, Waived
+from pipeline.records.reading import record_of
+from pipeline.records.state import State
+from pipeline.release.opening import open_target
+from pipeline.release.requests import NewChecks, Publication
 from pipeline.release.stored import StoredChannel
 from pipeline.server.tokens import Tokens
 from pipeline.storage.s3 import Bucket
@@ -34,7 +40,7 @@ from pipeline.storage.s3 import Bucket
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 PLATFORM = this_platform()
-WAIVER = model.Waiver("no GPU until March", "tester", "2026-01-01T00:00:00+00:00")
+WAIVER = Waived(reason="no GPU until March", by="tester", at="2026-01-01T00:00:00+00:00")
 CUDA = model.GpuSuite("cuda", test="run-suite")
 A100 = model.Device("cuda", "A100", arch="8.0", driver="550.1", cuda="12.4")
 S3_KEYS = {"aws_access_key_id": "test-access-key", "aws_secret_access_key": "test-secret-key"}
@@ -42,34 +48,73 @@ S3_KEYS = {"aws_access_key_id": "test-access-key", "aws_secret_access_key": "tes
 
 class Package(NamedTuple):
     path: Path
-    evidence: model.Evidence
+    record: Record
 
     @property
     def filename(self):
         return self.path.name
 
-    def having(self, **fields):
-        return Package(self.path, msgspec.structs.replace(self.evidence, **fields))
+    @property
+    def artifact(self):
+        return self.record.artifact
 
-    def receipt(self, *outcomes, device=A100, passed=None, finished="2026-01-02T00:00:00+00:00"):
-        cases = tuple(model.TestCase(f"case{n}", outcome) for n, outcome in enumerate(outcomes))
-        return model.Receipt(
+    def having(self, *statements, **fields):
+        return Package(self.path, replace(self.record.adding(statements), **fields))
+
+    def without(self, kind):
+        return self.having(statements=tuple(each for each in self.record.statements if not isinstance(each, kind)))
+
+    def named(self, filename):
+        return self.having(artifact=replace(self.artifact, filename=filename))
+
+    def host(self, outcome, reason=""):
+        """A later run of the host tests."""
+        state = State(self.record)
+        earlier = tuple(each.id for each in state.host_runs)
+        return HostTested(lock=state.lock("test"), supersedes=earlier, outcome=outcome, reason=reason)
+
+    def receipt(self, *outcomes, device=A100, **fields):
+        """A later run of the suite. Unless `control` says otherwise, every test fails with the device hidden."""
+        state = State(self.record)
+        usual = {"passed": "failed" not in outcomes, "control": cases(*["failed"] * len(outcomes))}
+        usual |= {"finished": "2026-01-02T00:00:00+00:00", "lock": state.lock("gpu")}
+        return Receipt(
+            supersedes=tuple(each.id for each in state.receipts),
             filename=self.filename,
-            sha256=self.evidence.sha256,
+            sha256=self.artifact.sha256,
             device=device,
             environment=(),
-            passed="failed" not in outcomes if passed is None else passed,
-            cases=cases,
-            finished=finished,
+            cases=cases(*outcomes),
             seconds=1.0,
             log="",
+            **usual | fields,
         )
 
     def tested(self, *outcomes, **options):
-        return self.having(receipts=(*self.evidence.receipts, self.receipt(*outcomes, **options)))
+        return self.having(self.receipt(*outcomes, **options))
 
     def report(self, channel, *outcomes, **options):
-        channel.add_receipts(NewReceipts(self.evidence.subdir, self.filename, (self.receipt(*outcomes, **options),)))
+        self.send(channel, self.receipt(*outcomes, **options))
+
+    def send(self, channel, *statements):
+        channel.add_checks(NewChecks(File.of(self.artifact), statements))
+
+    def as_held_by(self, channel):
+        return Package(self.path, Contents(channel.files).record(self.artifact.platform, self.filename))
+
+
+def cases(*outcomes):
+    return tuple(model.TestCase(f"case{n}", outcome) for n, outcome in enumerate(outcomes))
+
+
+def checked(record, archs=(), findings=(), dependency="1"):
+    """The record after its audit and host tests, in environments that hold this version of one dependency."""
+    pin = Pin("upstream", PLATFORM, f"dependency-{dependency}-0.conda", hashlib.sha256(dependency.encode()).hexdigest())
+    earlier = tuple(each.id for each in record.of(Locked))
+    environments = dict.fromkeys(("run", "test", "gpu"), ((pin.filename,),))
+    locked = Locked(supersedes=earlier, request=dependency, pins={pin.filename: pin}, environments=environments)
+    audited = Audited(lock=locked.digest("run"), rules=RULES_VERSION, report=model.AuditReport(findings, archs))
+    return record.adding([locked, audited, HostTested(lock=locked.digest("test"), outcome="passed")])
 
 
 def make(folder, name="tool", version="1.0", build="h0", number=0, *, subdir=PLATFORM, depends=(), **details):
@@ -83,7 +128,9 @@ def make(folder, name="tool", version="1.0", build="h0", number=0, *, subdir=PLA
         key=f"{name}-{version}-{build}-{subdir}-{source}",
         inputs={"source": source, "script": "same"},
     )
-    declared = model.Declaration(gpu=details.get("gpu"), no_tests=details.get("no_tests", ""), built=built)
+    declared = model.Declaration(
+        built=built, **{k: details[k] for k in ("gpu", "no_tests", "no_gpu_tests") if k in details}
+    )
     index = {"name": name, "version": version, "build": f"{build}_{number}", "build_number": number}
     index |= {"subdir": subdir, "depends": list(depends), **details.get("index", {})}
     files = {
@@ -91,21 +138,17 @@ def make(folder, name="tool", version="1.0", build="h0", number=0, *, subdir=PLA
         "info/about.json": json.dumps({"extra": {"pipeline": msgspec.to_builtins(declared)}}),
     }
     path = write_placeholder(Path(folder, uuid.uuid4().hex), index, files)
-    audit = model.AuditReport(archs=details.get("archs", ()))
-    evidence = model.Evidence(
-        subdir=subdir, filename=path.name, sha256=sha256_file(path), declaration=declared, audit=audit, host="passed"
-    )
-    return Package(path, evidence)
+    return Package(path, checked(record_of(path, subdir), details.get("archs", ()), details.get("findings", ())))
 
 
 def publication(*packages, channels=None, **options):
     """The request that releases `packages`, and their files."""
     cells = []
-    for _, evidence in packages:
-        built, file = evidence.declaration.built, File(evidence.subdir, evidence.filename, evidence.sha256)
+    for package in packages:
+        built, file = package.record.declaration.built, File.of(package.artifact)
         cells.append(ReleasedCell(built.job, built.platform, built.values, built.key, (file,), channels or {}))
-    request = Publication(release=Release(cells=tuple(cells)), evidence=tuple(p.evidence for p in packages), **options)
-    return request, {package.evidence.sha256: package.path for package in packages}
+    request = Publication(release=Release(cells=tuple(cells)), records=tuple(p.record for p in packages), **options)
+    return request, {package.artifact.sha256: package.path for package in packages}
 
 
 def publish(channel, *packages, **options):
@@ -116,8 +159,8 @@ def listed(channel, label="main"):
     return sorted(package.filename for package in Contents(channel.files).packages(label))
 
 
-def evidence_on(channel, package):
-    return Contents(channel.files).evidence(package.evidence.subdir, package.filename)
+def state_on(channel, package):
+    return State(package.as_held_by(channel).record)
 
 
 def index_forms(files, folder):
@@ -159,7 +202,7 @@ def assert_sound(channel, in_step=True):
 def connect(address, endpoint=None):
     """Open a channel. An S3 one is at a loopback `endpoint`, with the tests' own credentials."""
     if not endpoint:
-        return open_channel(address)
+        return open_target(address)
     return StoredChannel(address, Bucket(address, s3_client(endpoint), lease_seconds=2))
 
 

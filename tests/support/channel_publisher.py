@@ -2,7 +2,7 @@
 
 import sys
 
-from pipeline.channels.manifest import Promotion
+from pipeline.release.requests import Promotion
 from support.channel_kit import connect, make, publish
 
 

@@ -89,19 +89,24 @@ def reporting(xml):
     return f"echo '{xml}' > \"$PIPELINE_JUNIT\""
 
 
+def needing_the_device(xml, variable="CUDA_VISIBLE_DEVICES"):
+    """A suite's command that reports these results, and stops before that in the control run."""
+    return f'test -n "${variable}" && {reporting(xml)}'
+
+
 def fake_cuda_driver(folder):
-    """A `libcuda.so.1` whose cards are the compute capabilities in $FAKE_CARDS, and whose CUDA is $FAKE_CUDA."""
+    """A `libcuda.so.1` for CUDA $CUDA_FAKE_VERSION, whose cards are the compute capabilities in $CUDA_FAKE_CARDS."""
     source = r"""
         #include <stdio.h>
         #include <stdlib.h>
         #include <string.h>
-        static int card(int i) { return atoi(getenv("FAKE_CARDS") + 3 * i); }
+        static int card(int i) { return atoi(getenv("CUDA_FAKE_CARDS") + 3 * i); }
         int cuInit(int flags) {
-            if (!strcmp(getenv("FAKE_CARDS"), "crash")) abort();
-            return *getenv("FAKE_CARDS") ? 0 : 100;
+            if (!strcmp(getenv("CUDA_FAKE_CARDS"), "crash")) abort();
+            return *getenv("CUDA_FAKE_CARDS") ? 0 : 100;
         }
-        int cuDriverGetVersion(int *v) { *v = atoi(getenv("FAKE_CUDA")); return 0; }
-        int cuDeviceGetCount(int *n) { *n = (strlen(getenv("FAKE_CARDS")) + 1) / 3; return 0; }
+        int cuDriverGetVersion(int *v) { *v = atoi(getenv("CUDA_FAKE_VERSION")); return 0; }
+        int cuDeviceGetCount(int *n) { *n = (strlen(getenv("CUDA_FAKE_CARDS")) + 1) / 3; return 0; }
         int cuDeviceGet(int *d, int i) { *d = i; return 0; }
         int cuDeviceGetName(char *s, int n, int d) { snprintf(s, n, "Fake %d", card(d)); return 0; }
         int cuDeviceGetAttribute(int *v, int a, int d) { *v = a == 75 ? card(d) / 10 : card(d) % 10; return 0; }

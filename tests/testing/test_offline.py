@@ -1,13 +1,17 @@
 """A real Vulkan package, from its build to a user's machine, by way of a node with no network."""
 
-import json
 import shutil
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 
+from pipeline.base.files import write_json
 from pipeline.environments.installing import tool
-from pipeline.records.store import Store
+from pipeline.model.record import Receipt
+from pipeline.records.output import Output
+from pipeline.records.receipts import passes
+from pipeline.records.store import read_record
 from support.projects import REPOSITORY
 
 pytestmark = pytest.mark.slow
@@ -19,12 +23,13 @@ def test_build_stage_bundle_run_offline_promote_install(project, tmp_path):
     project.write("variants/vulkan.yaml", "recipes: [rust-backend]\nmatrix: {feature: [vulkan]}")
     project.edit("recipes/rust-backend/recipe.yaml", "      min_tests:", "      allow_software: true\n      min_tests:")
     (job,) = project.build().values()
-    assert job["tests"] == {"host": "passed", "gpu": "passed", "software": True}
+    assert job["tests"] == {"host": "passed", "gpu": "passed", "software": True, "ptx": False}
 
     # Without the build host's own receipt, only the node's can open the gate.
-    (evidence_file,) = project.output.glob("evidence/*/*.json")
-    evidence_file.write_text(json.dumps(json.loads(evidence_file.read_text()) | {"receipts": []}))
-    (evidence,) = Store(project.output).all()
+    (file,) = project.output.glob("evidence/*/*.json")
+    record = read_record(file)
+    write_json(file, replace(record, statements=tuple(s for s in record.statements if not isinstance(s, Receipt))))
+    project.run("clean", "builds")
     channel = tmp_path / "channel"
     project.run("publish", channel, "--label", "staging")
     assert "pending" in project.run("promote", channel, code=3).stderr
@@ -37,8 +42,8 @@ def test_build_stage_bundle_run_offline_promote_install(project, tmp_path):
     assert "(software device)" in subprocess.check_output([*offline, tmp_path / "vulkan/run"], text=True)
     project.run("test", "--channel", channel, "--receipts", tmp_path / "vulkan/receipts.json", "--require-gpu")
     project.run("promote", channel)
-    (receipt,) = Store(channel).get(evidence.subdir, evidence.filename).receipts
-    assert (receipt.passed, receipt.sha256) == (True, evidence.sha256)
+    (receipt,) = Output(channel).find(record.artifact.platform, record.artifact.filename).of(Receipt)
+    assert (receipt.passed, receipt.sha256, passes(receipt.control)) == (True, record.artifact.sha256, 0)
 
     prefix = tmp_path / "user"
     channels = ["--override-channels", "-c", channel.as_uri(), "-c", "conda-forge"]

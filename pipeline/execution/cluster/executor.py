@@ -14,20 +14,18 @@ from msgspec.structs import replace
 from pipeline.base.cache import scratch_folder
 from pipeline.base.errors import NetworkError, PipelineError
 from pipeline.base.events import Emit, Event
-from pipeline.base.files import digest, locked
+from pipeline.base.files import digest
 from pipeline.base.secrets import redact
-from pipeline.building.finished import copy_wheels, finished, is_checked, transfer
 from pipeline.config.project import CompileCacheSettings
 from pipeline.execution.cluster import worker
 from pipeline.execution.cluster.blobs import Blobs
 from pipeline.execution.cluster.pool import Member, Pool
 from pipeline.execution.cluster.shipping import Packer, Return, Shipment
 from pipeline.execution.cluster.worker import Machine
-from pipeline.gpu import devices
-from pipeline.gpu.matching import mismatch
+from pipeline.gpu.suite import suitability
 from pipeline.model.job import Job
-from pipeline.model.package import Evidence
 from pipeline.model.task import Outcome, Task
+from pipeline.records.state import State
 from pipeline.records.store import Store
 
 _ATTEMPTS = 3
@@ -62,25 +60,34 @@ class ClusterExecutor(ExitStack):
             return ""
         return "; ".join([f"the cluster has no worker for {platform}", *self.pool.refused.values()])
 
-    def can_test(self, evidence: Evidence) -> bool:
-        suits = self._suits_suite(evidence)
-        return any(suits(member.machine) for member in self.pool.members.values())
+    def can_test(self, state: State) -> bool:
+        return any(
+            suitability(state, each.machine.platform, each.machine.devices) for each in self.pool.members.values()
+        )
 
     def run(self, task: Task, emit: Emit) -> Outcome:
         """Build on any worker of the platform. Then run the GPU suite on one that has the device."""
-        job, store, outcome = task.job, Store(Path(task.store)), Outcome()
-        with locked(Path(task.store + ".lock")):
-            packages = finished(job, store)
-            if task.retest_host or not packages or not all(is_checked(job, evidence) for evidence in packages):
+        job, store = task.job, Store(Path(task.store))
+        with store.building(job.key):
+            task = replace(task, records=task.records or (() if task.rebuild else tuple(store.build(job.key))))
+            outcome = Outcome(records=task.records)
+            if task.host:
                 on_host = replace(task, gpu=False)
                 outcome = self._anywhere(
                     on_host, lambda machine: machine.platform == job.cell.platform, self._group(job)
                 )
-            due = (e for e in finished(job, store) if is_checked(job, e) and (task.retest_gpu or e.gpu != "passed"))
-            if not outcome.error and (evidence := next(filter(self.can_test, due), None)):
-                tested = self._anywhere(replace(task, retest_host=False), self._suits_suite(evidence), None)
-                phases = outcome.phases | tested.phases
-                outcome = replace(outcome, error=tested.error, phases=phases, worker=outcome.worker or tested.worker)
+            ready = (state for state in map(State, outcome.records) if state.is_ready_for_suite)
+            due = (state for state in ready if task.retest or state.gpu != "passed")
+            if not outcome.error and (state := next(filter(self.can_test, due), None)):
+                on_device = replace(task, records=outcome.records, host=False)
+                tested = self._anywhere(on_device, self._suits_suite(state), None)
+                outcome = replace(
+                    outcome,
+                    records=tested.records or outcome.records,
+                    error=tested.error,
+                    phases=outcome.phases | tested.phases,
+                    worker=outcome.worker or tested.worker,
+                )
         return outcome
 
     def stop(self) -> None:
@@ -93,17 +100,11 @@ class ClusterExecutor(ExitStack):
             return None
         return digest([job.cell.recipe, job.cell.platform, job.cell.values | {"python": ""}])
 
-    def _suits_suite(self, evidence: Evidence) -> Callable[[Machine], bool]:
-        """Workers with a real device come first, then those with a software one, then any that can install one."""
-        if not (suite := evidence.declaration.gpu) or not suite.test:
-            return lambda _: False
+    def _suits_suite(self, state: State) -> Callable[[Machine], bool]:
+        """Only the workers with the best device for the package."""
 
         def rank(machine: Machine) -> int:
-            if evidence.subdir not in (machine.platform, "noarch"):
-                return 0
-            own = [d for d in machine.devices if d.kind == suite.device and not mismatch(evidence, d)]
-            installable = devices.software_device(suite.device, machine.platform)
-            return max([int(bool(installable)), *(2 if device.software else 3 for device in own)])
+            return suitability(state, machine.platform, machine.devices)
 
         best = max((rank(member.machine) for member in self.pool.members.values()), default=0)
         return lambda machine: rank(machine) >= max(best, 1)
@@ -112,7 +113,8 @@ class ClusterExecutor(ExitStack):
         for _ in range(_ATTEMPTS):
             with self.pool.taken(suits, group) as member:
                 try:
-                    return replace(self._on(member, task), worker=member.machine.name)
+                    with scratch_folder("cluster") as folder:
+                        return replace(self._on(member, task, folder), worker=member.machine.name)
                 except PipelineError:
                     raise
                 except Exception as error:  # Dask has many ways to say that a worker has gone
@@ -127,9 +129,12 @@ class ClusterExecutor(ExitStack):
             self.pool.roll_call()
         return member.link.address not in self.pool.members
 
-    def _on(self, member: Member, task: Task) -> Outcome:
+    def _on(self, member: Member, task: Task, folder: Path) -> Outcome:
+        (leaving := Store(folder / "leaving")).take(task.records, Store(Path(task.store)))
         packer, address = Packer(), member.link.address
-        shipment = Shipment(packer.task(task), packer.files, self.compile_cache, self.topic)
+        shipment = Shipment(
+            packer.task(replace(task, store=str(leaving.root))), packer.files, self.compile_cache, self.topic
+        )
         member.link.push(packer.local)
         future = self.client.submit(worker.run, msgspec.json.encode(shipment), workers=[address], pure=False)
         try:
@@ -139,7 +144,7 @@ class ClusterExecutor(ExitStack):
             returned = msgspec.json.decode(future.result(), type=Return)
         finally:
             future.release()
-        self._bring_home(member, task, returned, packer.local)
+        self._bring_home(member, task, returned, packer.local, folder)
         return returned.outcome
 
     @staticmethod
@@ -150,21 +155,20 @@ class ClusterExecutor(ExitStack):
             return False
         return True
 
-    def _bring_home(self, member: Member, task: Task, returned: Return, held: dict[str, Path]) -> None:
+    def _bring_home(self, member: Member, task: Task, returned: Return, held: dict[str, Path], folder: Path) -> None:
         if any(".." in PurePosixPath(name).parts or not name.startswith(("store/", "log")) for name in returned.files):
             raise PipelineError(f"the worker {member.machine.name} returned a file outside the job's folder")
-        with scratch_folder("cluster") as folder:
-            sizes = dict(returned.files.values())
-            blobs = Blobs(folder / "blobs")
-            for sha256 in sizes.keys() & held.keys():
-                blobs.add(held[sha256])
-            member.link.pull({sha256: size for sha256, size in sizes.items() if sha256 not in held}, blobs)
-            blobs.place({name: sha256 for name, (sha256, _) in returned.files.items()}, folder)
-            if "log" in returned.files:
-                Path(task.log).parent.mkdir(parents=True, exist_ok=True)
-                fresh = "fetch" in returned.outcome.phases
-                with Path(task.log).open("wb" if fresh else "ab") as log:
-                    log.write(f"==> on {member.machine.name}\n".encode() + (folder / "log").read_bytes())
-            if packages := finished(task.job, arrived := Store(folder / "store")):
-                copy_wheels(arrived.root / "wheels", Path(task.store, "wheels"))
-                transfer(packages, arrived, Store(Path(task.store)))
+        sizes = dict(returned.files.values())
+        blobs = Blobs(folder / "blobs")
+        for sha256 in sizes.keys() & held.keys():
+            blobs.add(held[sha256])
+        member.link.pull({sha256: size for sha256, size in sizes.items() if sha256 not in held}, blobs)
+        blobs.place({name: sha256 for name, (sha256, _) in returned.files.items()}, folder)
+        if "log" in returned.files:
+            Path(task.log).parent.mkdir(parents=True, exist_ok=True)
+            fresh = "fetch" in returned.outcome.phases
+            with Path(task.log).open("wb" if fresh else "ab") as log:
+                log.write(f"==> on {member.machine.name}\n".encode() + (folder / "log").read_bytes())
+        (store := Store(Path(task.store))).take(returned.outcome.records, Store(folder / "store"))
+        if returned.outcome.built and returned.outcome.records:
+            store.set_build(task.job.key, returned.outcome.records)

@@ -2,15 +2,17 @@
 
 from msgspec import Struct
 
-from pipeline.model.package import Evidence, Receipt
+from pipeline.model.package import GpuSuite
+from pipeline.model.record import Receipt, Record
 
 MANIFEST = "manifest.json"
 
 
 class Suite(Struct, frozen=True):
+    declared: GpuSuite
     argv: tuple[str, ...]
     """The command, with the environment's activation."""
-    packages: tuple[Evidence, ...]
+    packages: tuple[Record, ...]
     """Those that declare this suite and share this environment, so that one run tests them all."""
 
 
@@ -25,10 +27,10 @@ class Environment(Struct, frozen=True):
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
-    schema: int = 1
+    schema: int = 2
     environments: tuple[Environment, ...]
 
 
 class Receipts(Struct, frozen=True, kw_only=True):
-    schema: int = 1
+    schema: int = 2
     receipts: tuple[Receipt, ...]

@@ -11,7 +11,9 @@ from pipeline.base.files import locked, read_json, write_json
 from pipeline.gpu import suite as suites
 from pipeline.gpu.bundle.formats import MANIFEST, Manifest, Receipts
 from pipeline.gpu.bundle.relocating import relocate
-from pipeline.model.package import Receipt
+from pipeline.model.record import Receipt
+from pipeline.records.receipts import summary
+from pipeline.records.state import State
 
 
 def run_all(root: Path, receipts: Path) -> Iterator[tuple[str, str, str]]:
@@ -21,22 +23,24 @@ def run_all(root: Path, receipts: Path) -> Iterator[tuple[str, str, str]]:
         prefix = relocate(root, environment)
         for suite in environment.suites:
             argv = [argument.replace(environment.placeholder, str(prefix)) for argument in suite.argv]
-            earned = suites.run_shared(
-                suite.packages, prefix, environment.packages, _log, argv=argv, from_node=environment.from_node
-            )
-            _save(receipts, list(earned.values()))
-            for package in suite.packages:
-                if receipt := earned.get(package.sha256):
-                    yield "passed" if receipt.passed else "failed", package.filename, suites.summary(receipt)
-                else:
-                    yield "pending", package.filename, suites.why_pending(package, prefix)
+            installed = suites.Installed(suite.declared, prefix, argv, environment.packages, environment.from_node)
+            earlier = _save(receipts, [])
+            states = [
+                State(each.adding(r for r in earlier if r.sha256 == each.artifact.sha256)) for each in suite.packages
+            ]
+            _save(receipts, earned := suites.run(installed, states, _log))
+            for receipt in earned:
+                yield "passed" if receipt.passed else "failed", receipt.filename, summary(receipt)
+            for state in () if earned else states:
+                yield "pending", state.record.artifact.filename, suites.why_pending(state, prefix)
 
 
-def _save(path: Path, earned: list[Receipt]) -> None:
-    """Adds to the file, so that several nodes that share a folder can fill one."""
+def _save(path: Path, earned: list[Receipt]) -> tuple[Receipt, ...]:
+    """Adds to the file, so that several nodes that share a folder can fill one. Returns what it held before."""
     with locked(path.with_name(f".{path.name}.lock")):
         earlier = read_json(path, Receipts).receipts if path.exists() else ()
         write_json(path, Receipts(receipts=(*earlier, *earned)))
+    return earlier
 
 
 def _log(line: str) -> None:

@@ -23,12 +23,14 @@ from pipeline.environments import installing
 from pipeline.environments.channels import ChannelSource
 from pipeline.gpu.bundle import trimming
 from pipeline.gpu.bundle.formats import MANIFEST, Environment, Manifest, Suite
+from pipeline.isolation.prefixes import install_for_running
 from pipeline.model.lock import Pin
-from pipeline.model.package import Evidence, GpuSuite
+from pipeline.model.package import GpuSuite
+from pipeline.model.record import Record
 
 # The node runs this project's own modules on a Python that the bundle brings, so there is one judge.
 _RUNNER = ("python 3.12.*", "filelock", "msgspec >=0.19", "platformdirs", "psutil")
-_RUNNER_MODULES = ("__init__.py", "base/*.py", "model/*.py", "gpu/**/*.py")
+_RUNNER_MODULES = ("__init__.py", "base/*.py", "model/*.py", "gpu/**/*.py", "isolation/*.py", "records/*.py")
 _RUN = """#!/bin/sh
 # Runs the GPU suites in this folder, and writes receipts. See `run --help`.
 here=$(CDPATH= cd -P -- "$(dirname -- "$0")" && pwd) || exit 2
@@ -42,7 +44,7 @@ _XZ_FILTERS = ({"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": 3, "
 
 def write(
     target: Path,
-    suites: Sequence[tuple[Evidence, Sequence[Pin]]],
+    suites: Sequence[tuple[Record, Sequence[Pin]]],
     channels: Sequence[ChannelSource],
     from_node: Sequence[str],
     progress: Progress,
@@ -51,9 +53,9 @@ def write(
     if sys.platform == "win32":
         raise ConfigError("bundles are not made on Windows; run `pipeline test` on the machine that has the GPU")
     left_out = _left_out(suites, from_node)
-    shared: dict[tuple[Pin, ...], list[Evidence]] = {}
-    for evidence, pins in suites:
-        shared.setdefault(tuple(pins), []).append(evidence)
+    shared: dict[tuple[Pin, ...], list[Record]] = {}
+    for record, pins in suites:
+        shared.setdefault(tuple(pins), []).append(record)
     try:
         runner = installing.tool(_RUNNER, channels, progress)
     except UnavailableError:  # the project's channels need not carry Python
@@ -68,8 +70,8 @@ def write(
         environments = []
         for number, (pins, packages) in enumerate(shared.items()):
             prefix = Path(str(scratch.resolve() / f"{number}_placehold").ljust(_PLACEHOLDER_LENGTH, "_"))
-            installing.install(pins, prefix, channels, progress)
-            progress(f"packing {packages[0].filename}")
+            install_for_running(pins, prefix, channels, progress)
+            progress(f"packing {packages[0].artifact.filename}")
             for name in trimming.suite_files(prefix, left_out):
                 place = "templates" if _holds_prefix(prefix, name) else "envs"
                 archive.add(prefix, name, f"{place}/{number}")
@@ -108,8 +110,8 @@ def _open(path: Path, name: str) -> Iterator[tarfile.TarFile]:
             yield tar
 
 
-def _left_out(suites: Sequence[tuple[Evidence, Sequence[Pin]]], patterns: Sequence[str]) -> set[str]:
-    tested = {evidence.filename for evidence, _ in suites}
+def _left_out(suites: Sequence[tuple[Record, Sequence[Pin]]], patterns: Sequence[str]) -> set[str]:
+    tested = {record.artifact.filename for record, _ in suites}
     names = {pin.name for _, pins in suites for pin in pins if pin.filename not in tested}
     matches = {pattern: {name for name in names if fnmatchcase(name, pattern)} for pattern in patterns}
     if problems := [f"--from-node: {unknown('dependency', p, names)}" for p, found in matches.items() if not found]:
@@ -124,14 +126,18 @@ def _holds_prefix(prefix: Path, name: str) -> bool:
         return data.find(os.fsencode(prefix)) >= 0
 
 
-def _suites(prefix: Path, packages: list[Evidence]) -> tuple[Suite, ...]:
-    shared: dict[GpuSuite, list[Evidence]] = {}
-    for evidence in packages:
-        if suite := evidence.declaration.gpu:
-            shared.setdefault(suite, []).append(msgspec.structs.replace(evidence, receipts=()))
+def _suites(prefix: Path, packages: list[Record]) -> tuple[Suite, ...]:
+    shared: dict[GpuSuite, list[Record]] = {}
+    for record in packages:
+        if suite := record.declaration.gpu:
+            shared.setdefault(suite, []).append(record)
     here = f"{os.environ.get('PATH')}:"  # rattler writes this machine's PATH into the activation
     return tuple(
-        Suite(tuple(argument.replace(here, "") for argument in installing.activated(prefix, suite.test)), tuple(tested))
+        Suite(
+            suite,
+            tuple(argument.replace(here, "") for argument in installing.activated(prefix, suite.test)),
+            tuple(tested),
+        )
         for suite, tested in shared.items()
     )
 

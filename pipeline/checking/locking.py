@@ -1,0 +1,124 @@
+"""Works out the environments of a package's checks from the built file, so that a wrong prediction does no harm."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pipeline.base.errors import UnavailableError
+from pipeline.base.platforms import this_platform
+from pipeline.environments.packagefiles import ANY_DRIVER, cuda_version, solve_with
+from pipeline.environments.packagetests import packaged_tests, test_environments
+from pipeline.environments.solving import Solver, local_pin
+from pipeline.gpu import suite
+from pipeline.model.channel import ChannelSource
+from pipeline.model.lock import OWN_CHANNEL, TOOLCHAIN_CHANNEL, Environment, Pin, Toolchain
+from pipeline.model.record import CheckRole, Locked, Record
+from pipeline.records.state import State
+
+Siblings = Callable[[str], Iterable[tuple[Record, Pin]]]
+"""Gives the packages of one name that lie beside the one in hand, and so come before any channel's."""
+
+
+class Locker:
+    """`predicted` are the environments that the plan foresaw, if there is a plan. They are kept where they fit."""
+
+    def __init__(
+        self,
+        channels: Sequence[ChannelSource],
+        siblings: Siblings,
+        predicted: Sequence[Environment] = (),
+        toolchains: Mapping[str, Toolchain] | None = None,
+    ) -> None:
+        self.channels = channels
+        self.predicted = predicted
+        self.toolchains = dict(toolchains or {})
+        self.differences: list[str] = []
+        """How the real environments differ from the predicted ones."""
+        self._siblings = siblings
+        self._identities: dict[str, str] = {}
+
+    def lock(
+        self, record: Record, package: Path, request: str, addresses: Mapping[str, str], *, only_to_run: bool = False
+    ) -> Locked:
+        """With `only_to_run`, it leaves out the environments of the tests, which the audit does not need."""
+        name, pin = record.artifact.name, local_pin(package)
+        self._identities[pin.filename] = record.identity
+        wanted: list[tuple[CheckRole, str, list[str]]] = [("run", "", [name])]
+        tests = [] if only_to_run else packaged_tests(package)
+        wanted += [("test", label, specs) for label, specs in test_environments(tests, name)]
+        if (declared := record.declaration.suite) and not only_to_run:
+            wanted.append(("gpu", "", [name, *suite.requirements(declared, this_platform())]))
+        pins: dict[str, Pin] = {}
+        environments: dict[CheckRole, tuple[tuple[str, ...], ...]] = {}
+        for role, label, specs in wanted:
+            solved = self._solve(Environment(name, role, label=label), record, pin, specs)
+            pins |= {each.filename: _portable(each) for each in solved}
+            environments[role] = (*environments.get(role, ()), tuple(each.filename for each in solved))
+        stand_ins = {each.triple[1] for each in pins.values() if each.kind == "toolchain"}
+        return Locked(
+            supersedes=(earlier.id,) if (earlier := State(record).locked) else (),
+            request=request,
+            pins=pins,
+            environments=environments,
+            own={filename: self._identities[filename] for filename, each in pins.items() if each.kind == "own"},
+            toolchains={version: self.toolchains[version] for version in stand_ins},
+            channels=dict(addresses),
+        )
+
+    def _solve(self, wanted: Environment, record: Record, package: Pin, specs: Sequence[str]) -> list[Pin]:
+        foreseen = next((each.pins for each in self.predicted if each.name == wanted.name), ())
+        downloads = [pin for pin in foreseen if pin.kind == "channel"]
+        compilers = [
+            self._stand_in(found[1]) for spec in specs if (found := re.match(r"nvcc_[\w-]+\W+(\d+\.\d+)", spec))
+        ]
+        solved = None
+        if foreseen:
+            own = [pin for each in foreseen if each.kind == "own" for pin in self._own(each.name)]
+            candidates = {pin.name: pin for pin in (*downloads, *own, *compilers, package)}
+            with suppress(UnavailableError):  # with no index, so that a locked build needs no network
+                bare = [spec.rpartition("::")[2] for spec in specs]
+                solved = self._offline.solve(bare, own=list(candidates.values()), cuda=ANY_DRIVER)
+        if solved is None:
+
+            def siblings(name: str) -> list[Pin]:
+                return [pin for pin in compilers if pin.name == name] or self._own(name)
+
+            solved = solve_with(self._online, package, specs, siblings, cuda_version(record.declaration), downloads)
+        before, after = ({pin.filename for pin in pins} for pins in (foreseen, solved))
+        if foreseen and before != after:
+            changes = [
+                *(f"with {n}" for n in sorted(after - before)),
+                *(f"without {n}" for n in sorted(before - after)),
+            ]
+            self.differences.append(f"{wanted.name} follows the built package and not the lock: {', '.join(changes)}")
+        return solved
+
+    def _own(self, name: str) -> list[Pin]:
+        found = list(self._siblings(name))
+        self._identities = {pin.filename: record.identity for record, pin in found} | self._identities
+        return [pin for _, pin in found]
+
+    def _stand_in(self, version: str) -> Pin:
+        """For a test that compiles with a CUDA compiler which no channel carries."""
+        from pipeline.toolchains import cuda
+
+        if version not in self.toolchains:
+            self.toolchains[version] = cuda.choose(version, this_platform())
+        return Pin(TOOLCHAIN_CHANNEL, this_platform(), f"nvcc_{this_platform()}-{version}-0.tar.bz2", "")
+
+    @cached_property
+    def _offline(self) -> Solver:
+        return Solver(())
+
+    @cached_property
+    def _online(self) -> Solver:
+        return Solver(self.channels)
+
+
+def _portable(pin: Pin) -> Pin:
+    """A file of this machine becomes a package that each holder of the record finds among its own."""
+    return replace(pin, channel=OWN_CHANNEL, sha256="", size=0) if pin.kind == "file" else pin

@@ -1,0 +1,102 @@
+"""Where a cell stands: what a holder of records has, against what the checkout asks for."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pipeline.audit import RULES_VERSION
+from pipeline.base.errors import ConfigError, some
+from pipeline.config.project import Project
+from pipeline.model.cell import Selection
+from pipeline.model.job import Job
+from pipeline.model.record import Record
+from pipeline.model.result import Tests
+from pipeline.planning.keys import changes
+from pipeline.planning.plan import make_plan
+from pipeline.records.output import Output
+from pipeline.records.state import State, tests_of
+from pipeline.records.store import Store
+
+
+class CellState(NamedTuple):
+    status: Literal["missing", "stale", "unchecked", "failed", "passed"]
+    """`stale`: built from other inputs. `unchecked`: checked in another environment, or under older rules."""
+    reason: str
+    packages: tuple[State, ...] = ()
+    """All of the job's packages, if they were built from its present inputs."""
+
+    @property
+    def records(self) -> tuple[Record, ...]:
+        return tuple(state.record for state in self.packages)
+
+    @property
+    def tests(self) -> Tests:
+        return tests_of(self.packages)
+
+
+def cell_state(job: Job, held: Iterable[Record]) -> CellState:
+    """`held` are whole packages that may be the job's: those with its file names, or that it built earlier."""
+    held = list(held)
+    current = {
+        (each.artifact.platform, each.artifact.filename): each for each in held if job.key and each.key == job.key
+    }
+    if not all((output.subdir, output.filename) in current for output in job.outputs):
+        if not (earlier := next((each for each in held if not job.key or each.key != job.key), None)):
+            return CellState("missing", job.problem or "it has not been built")
+        built = earlier.declaration.built
+        found = changes(built.inputs, job.inputs) if built else ["another tool built a package of its name"]
+        return CellState("stale", job.problem or some(found, 8, "; "))
+    packages = tuple(State(current[output.subdir, output.filename]) for output in job.outputs)
+    if not all(
+        each.locked and each.locked.request == job.check_key and each.audited_under(RULES_VERSION) for each in packages
+    ):
+        return CellState(
+            "unchecked", "its test environment or the audit rules have changed since it was checked", packages
+        )
+    failures = "\n".join(dict.fromkeys(state.failure for state in packages if state.failure))
+    return CellState("failed" if failures else "passed", failures, packages)
+
+
+def state_in(output: Output, job: Job) -> CellState:
+    """Where a cell stands in an output folder."""
+    named = filter(None, (output.find(each.subdir, each.filename) for each in job.outputs))
+    state = cell_state(job, map(Store().with_known_checks, filter(output.holds, named)))
+    if state.status != "missing":
+        return state
+    return cell_state(job, (record for record in output.earlier(job.id) if record.key != job.key))
+
+
+def best_copy(outputs: Sequence[Output], job: Job) -> tuple[Output, CellState]:
+    """Of several machines' builds of a cell, the one of which most is known, with every machine's checks of it."""
+
+    def with_all_checks(record: Record) -> Record:
+        copies = (output.find(record.artifact.platform, record.artifact.filename) for output in outputs)
+        return record.adding(
+            check for each in copies if each and each.artifact == record.artifact for check in each.checks
+        )
+
+    def rank(copy: tuple[Output, CellState]) -> tuple[bool, ...]:
+        """A failure outranks an untested copy, so that a waiver cannot release inputs that are known to fail."""
+        status, _, packages = copy[1]
+        tested = status == "passed" and not any(state.untested for state in packages)
+        return tested, status == "failed", status == "passed", bool(packages), status == "stale"
+
+    found = ((output, state_in(output, job)) for output in outputs)
+    return max(((o, cell_state(job, map(with_all_checks, s.records)) if s.packages else s) for o, s in found), key=rank)
+
+
+def plan_as_built(project: Project, selection: Selection, outputs: Sequence[Output], *, checkouts: bool) -> list[Job]:
+    """The selected jobs, each with the `--engine` of its last build and, with `checkouts`, the `--source` too."""
+    jobs = {job.id: job for job in make_plan(project, selection, "frozen").jobs}
+    last = {result.id: result for output in reversed(outputs) for result in output.history().jobs if result.id in jobs}
+    ways: dict[tuple[str | None, tuple[tuple[str, str], ...]], list[str]] = {}
+    for result in last.values():
+        ways.setdefault((result.engine, tuple(result.sources.items()) if checkouts else ()), []).append(result.id)
+    ways.pop((None, ()), None)
+    for (engine, sources), ids in ways.items():
+        with suppress(ConfigError):  # the checkout or its recipe has gone, so those builds are stale
+            paths = {name: Path(path) for name, path in sources}
+            plan = make_plan(project, Selection(ids=tuple(ids)), "frozen", engine=engine, sources=paths)
+            jobs |= {job.id: job for job in plan.jobs if job.id in ids}
+    return list(jobs.values())

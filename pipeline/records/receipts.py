@@ -1,0 +1,72 @@
+"""What makes a run of a GPU suite a pass. The machine that runs it and the gate both judge it here."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from pipeline.base.errors import some
+from pipeline.model.matching import mismatch
+from pipeline.model.package import AuditReport, GpuSuite, TestCase
+from pipeline.model.record import Locked, Receipt, Record
+
+
+def shortfall(suite: GpuSuite, cases: Sequence[TestCase]) -> str:
+    """Why these results are not a pass, or nothing."""
+    if failed := [case.name for case in cases if case.outcome == "failed"]:
+        return f"{len(failed)} of {len(cases)} tests failed: {some(failed, 3)}"
+    passed = passes(cases)
+    if not passed:
+        return f"all {len(cases)} tests were skipped" if cases else "its results hold no tests"
+    if passed < suite.min_tests:
+        return f"{passed} tests passed, and the recipe declares at least {suite.min_tests}"
+    return ""
+
+
+def needless_device(cases: Sequence[TestCase], control: Sequence[TestCase]) -> str:
+    """Why these results do not show that the device ran anything, or nothing.
+
+    A test needed the device if it passed with it, and failed or was skipped in the control run. A test that the control
+    run does not list counts too, but only so far as fewer tests passed there: a name may change from run to run.
+    """
+    passed, passed_hidden = ({case.name for case in run if case.outcome == "passed"} for run in (cases, control))
+    if passed.intersection(case.name for case in control) - passed_hidden:
+        return ""
+    if passed - passed_hidden and passes(cases) > passes(control):
+        return ""
+    return (
+        f"no test needed the device: {passes(cases)} passed with it, and {passes(control)} with it hidden. "
+        "Make the suite use the device, and fail or skip without it"
+    )
+
+
+def fault(receipt: Receipt, record: Record, audit: AuditReport | None) -> str:
+    """Why `receipt` cannot be a true account of a run of this package's suite, or nothing."""
+    if (receipt.filename, receipt.sha256) != (record.artifact.filename, record.artifact.sha256):
+        return "its receipt is for other bytes"
+    if not (suite := record.declaration.suite):
+        return "it declares no GPU suite"
+    try:
+        datetime.fromisoformat(receipt.finished)
+    except ValueError:
+        return "its receipt has no date"
+    known = {locked.digest("gpu") for locked in record.of(Locked)}
+    if receipt.lock not in known and (receipt.lock or receipt.control is not None):
+        return "its receipt is from an environment that was not locked for it"
+    if reason := mismatch(suite, audit, receipt.device):
+        return f"its receipt is from a device that cannot run it: {reason}"
+    needless = "" if receipt.control is None else needless_device(receipt.cases, receipt.control)
+    if receipt.passed and (reason := receipt.reason or shortfall(suite, receipt.cases) or needless):
+        return f"its receipt claims a pass, but {reason}"
+    return ""
+
+
+def passes(cases: Sequence[TestCase]) -> int:
+    return sum(case.outcome == "passed" for case in cases)
+
+
+def tally(cases: Sequence[TestCase]) -> str:
+    return f"{passes(cases)} of {len(cases)} tests passed"
+
+
+def summary(receipt: Receipt) -> str:
+    hidden = "" if receipt.control is None else f", and {passes(receipt.control)} with the device hidden"
+    return f"on {receipt.device}, {receipt.reason or tally(receipt.cases) + hidden}"

@@ -1,0 +1,185 @@
+"""The state of an artifact, computed from its record. Builds, reports, pages and the gate all read it here."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal, TypeVar
+
+from pipeline.model.labels import MAIN, STAGING
+from pipeline.model.matching import mismatch, runs_only_ptx
+from pipeline.model.package import AuditReport, Device, GpuState, HostState
+from pipeline.model.record import Audited, CheckRole, HostTested, Locked, Published, Receipt, Record, Waived, Yanked
+from pipeline.model.result import Tests
+from pipeline.records import receipts
+
+S = TypeVar("S", Locked, Audited, HostTested, Receipt)
+C = TypeVar("C", Audited, HostTested, Receipt)
+
+_WORST_FIRST = ("failed", "pending", "passed", "none")
+
+
+class State:
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.declaration = record.declaration
+        self.locked = next(reversed(_latest(record.of(Locked))), None)
+        self.audits = _latest(self._current(record.of(Audited), "run"))
+        self.host_runs = _latest(self._current(record.of(HostTested), "test"))
+        self.waiver = next(reversed(record.of(Waived)), None)
+        self.yanked = bool(record.of(Yanked))
+
+    def lock(self, role: CheckRole) -> str:
+        return self.locked.digest(role) if self.locked else ""
+
+    def _current(self, checks: list[C], role: CheckRole) -> list[C]:
+        """A check counts for the environment that it ran in. One that names none counts until it is replaced."""
+        lock, latest = self.lock(role), _latest(checks)
+        return [check for check in checks if check.lock == lock or (not check.lock and check in latest)]
+
+    @cached_property
+    def audit(self) -> AuditReport | None:
+        """The worst of the audits that count. None if there is none."""
+        # Only the machine that had a secret can find it, so no later audit clears the same bytes.
+        leaks = [a for a in self.record.of(Audited) if any(f.id == "credential" for f in a.report.failures)]
+        reports = (each.report for each in (*leaks, *reversed(self.audits)))
+        return max(reports, key=lambda report: bool(report.failures), default=None)
+
+    def audited_under(self, rules: int) -> bool:
+        return any(each.rules >= rules for each in self.audits)
+
+    @cached_property
+    def host(self) -> HostState:
+        return min((run.outcome for run in self.host_runs), key=_WORST_FIRST.index, default="none")
+
+    @cached_property
+    def host_failure(self) -> str:
+        return next((run.reason or "its tests failed" for run in self.host_runs if run.outcome == "failed"), "")
+
+    @property
+    def is_for_gpu(self) -> bool:
+        return bool(self.declaration.gpu) or any(each.report.archs for each in self.record.of(Audited))
+
+    @cached_property
+    def history(self) -> list[Receipt]:
+        """Every run of the suite in today's environment, without the passes that are not to be believed."""
+        found = self._current(self.record.of(Receipt), "gpu")
+        return [receipt for receipt in found if not (receipt.passed and self.fault(receipt))]
+
+    @cached_property
+    def receipts(self) -> list[Receipt]:
+        """The last runs on each model of device, so that a pass on one card cannot hide a failure on another."""
+        models = dict.fromkeys(receipt.device.name for receipt in self.history)
+        return [last for model in models for last in _latest([r for r in self.history if r.device.name == model])]
+
+    @cached_property
+    def _passes(self) -> list[Receipt]:
+        """No variable hides a Metal device, so those runs alone have no control run."""
+        return [r for r in self.receipts if r.passed and (r.control is not None or r.device.kind == "metal")]
+
+    def fault(self, receipt: Receipt) -> str:
+        """What the package holds does not depend on an environment, so any audit of it will do."""
+        return receipts.fault(receipt, self.record, next((a.report for a in reversed(self.record.of(Audited))), None))
+
+    def mismatch(self, device: Device) -> str:
+        """Why the package cannot run on `device`, or nothing."""
+        return mismatch(self.declaration.gpu, self.audit, device)
+
+    def runs_only_ptx(self, device: Device) -> bool:
+        return runs_only_ptx(self.declaration.gpu, self.audit, device)
+
+    @cached_property
+    def gpu(self) -> GpuState:
+        if not self.is_for_gpu:
+            return "none"
+        if not all(receipt.passed for receipt in self.receipts):
+            return "failed"
+        return "passed" if self._passes else "pending"
+
+    @property
+    def software_only(self) -> bool:
+        return bool(self._passes) and all(receipt.device.software for receipt in self._passes)
+
+    @property
+    def ptx_only(self) -> bool:
+        return bool(self._passes) and all(self.runs_only_ptx(receipt.device) for receipt in self._passes)
+
+    @cached_property
+    def untested(self) -> str:
+        """Why main takes it only with a waiver, or nothing."""
+        if not self.is_for_gpu:
+            return ""
+        if not (suite := self.declaration.suite):
+            what = f"declares {self.declaration.gpu.device}" if self.declaration.gpu else "holds device code"
+            return f"it {what}, and has no GPU suite"
+        if not self._passes:
+            uncontrolled = any(receipt.passed for receipt in self.receipts)
+            return f"its {suite.device} suite is pending" + (": its receipt has no control run" if uncontrolled else "")
+        doubts = [self._doubt(receipt) for receipt in self._passes]
+        if all(doubts) and not suite.allow_software:
+            return f"its {suite.device} suite {doubts[-1]}, and the recipe does not set `allow_software`"
+        return ""
+
+    def _doubt(self, receipt: Receipt) -> str:
+        if receipt.device.software:
+            return "ran only on a software device"
+        if self.runs_only_ptx(receipt.device):
+            return f"ran only PTX, since {receipt.device} runs none of its binary code"
+        return "ran on a device that cannot be hidden for a control run" if receipt.control is None else ""
+
+    @cached_property
+    def host_side_failure(self) -> str:
+        """Why it is not fit to run its GPU suite, or nothing."""
+        if self.audit is None:
+            return "it has not been audited"
+        findings = [f"  {f.id}: {f.path or self.record.artifact.filename}: {f.message}" for f in self.audit.failures]
+        lines = ["audit failed:", *findings] if findings else []
+        if failure := "\n".join(filter(None, (*lines, self.host_failure))):
+            return failure
+        return "" if self.host_runs else "its host tests have not run"
+
+    @cached_property
+    def failure(self) -> str:
+        """Why it must not be used, or nothing."""
+        failed = (f"GPU suite failed on {r.device.name}: {r.reason}" for r in self.receipts if not r.passed)
+        return self.host_side_failure or "\n".join(failed)
+
+    @property
+    def is_ready_for_suite(self) -> bool:
+        return bool(self.declaration.suite) and not self.host_side_failure
+
+    @property
+    def notes(self) -> list[str]:
+        """What a bare `passed` or `pending` would hide."""
+        notes = [self.untested] if self.ptx_only or not self.declaration.suite else []
+        if self.gpu == "passed" and not all(receipt.passed for receipt in self.history):
+            runs = ", ".join("passed" if receipt.passed else "failed" for receipt in self.history)
+            notes.append(f"its GPU suite has not always passed: {runs}")
+        return list(filter(None, notes))
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The labels that list it, with main last. Promotion takes it out of staging."""
+        named = set() if self.yanked else {each.label for each in self.record.of(Published)}
+        return [*sorted(named - {MAIN, STAGING}), MAIN] if MAIN in named else sorted(named)
+
+    @property
+    def release_status(self) -> GpuState | Literal["waived"]:
+        """The state of the GPU suite, as a channel's users need to know it."""
+        if self.gpu != "failed" and self.untested:
+            return "waived" if self.waiver else "pending"
+        return self.gpu
+
+
+def tests_of(states: Sequence[State]) -> Tests:
+    """One result for all of a job's packages: the worst."""
+    return Tests(
+        host=min((state.host for state in states), key=_WORST_FIRST.index, default="none"),
+        gpu=min((state.gpu for state in states), key=_WORST_FIRST.index, default="none"),
+        software=any(state.software_only for state in states),
+        ptx=any(state.ptx_only for state in states),
+    )
+
+
+def _latest(statements: list[S]) -> list[S]:
+    """Those that no other of them replaces."""
+    replaced = {earlier for each in statements for earlier in each.supersedes}
+    return [each for each in statements if each.id not in replaced]

@@ -1,0 +1,109 @@
+"""Where `pipeline test` finds packages and leaves what it learns: an output folder, or a channel's label."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+from pipeline.base.errors import ConfigError, PipelineError
+from pipeline.channels.contents import Contents
+from pipeline.channels.layout import MAIN, SUBDIRS, labelled
+from pipeline.channels.manifest import File
+from pipeline.model.lock import package_name
+from pipeline.model.record import Locked, Record
+from pipeline.records.output import Output
+from pipeline.records.store import Store
+from pipeline.release.protocol import Channel
+from pipeline.release.requests import NewChecks
+
+
+class Holder(Protocol):
+    name: str
+    records: list[Record]
+    """The packages to test, as they were when the holder was opened."""
+
+    def named(self, name: str) -> Iterator[Record]:
+        """The packages of this name that may meet a requirement."""
+
+    def find(self, platform: str, filename: str) -> Record | None: ...
+
+    def fetch(self, record: Record) -> Path:
+        """Put a package in the store, and return its path there."""
+
+    def save(self, record: Record) -> None: ...
+
+    def location(self, record: Record) -> str: ...
+
+    def close(self) -> None: ...
+
+
+class OutputHolder:
+    def __init__(self, output: Output, store: Store) -> None:
+        self.name = str(output.root)
+        self.output = output
+        self.store = store
+        present = (record for record in output.records() if output.path(record.artifact).exists())
+        self.records = list(map(store.with_known_checks, (*present, *output.strays())))
+        self._by_name = {str(record.artifact): record for record in self.records}
+        self._changed = False
+
+    def named(self, name: str) -> Iterator[Record]:
+        return (record for record in self.records if record.artifact.name == name)
+
+    def find(self, platform: str, filename: str) -> Record | None:
+        return self._by_name.get(f"{platform}/{filename}")
+
+    def fetch(self, record: Record) -> Path:
+        self.output.keep_in(self.store, record)
+        return self.store.path(record.artifact)
+
+    def save(self, record: Record) -> None:
+        artifact = record.artifact
+        if (held := self.output.find(artifact.platform, artifact.filename)) and held.artifact != artifact:
+            raise PipelineError(f"{artifact.filename} was rebuilt while it was being tested: test it again")
+        # With the other packages of its build, since its wheels pass or fail with all of them.
+        siblings = (each.artifact for each in self.records if record.key and each.key == record.key)
+        others = (self.output.find(each.platform, each.filename) for each in siblings if each != artifact)
+        self.output.show([record, *filter(None, others)], self.store)
+        self._changed = True
+
+    def location(self, record: Record) -> str:
+        return str(self.output.path(record.artifact))
+
+    def close(self) -> None:
+        if self._changed:
+            self.output.write_index()
+
+
+class ChannelHolder:
+    def __init__(self, channel: Channel, label: str, store: Store) -> None:
+        self.name = f"{label} of {channel.address}"
+        self.channel = channel
+        self.label = label
+        self.store = store
+        self.contents = Contents(channel.files)
+        if not (listed := self.contents.packages(label)):
+            raise ConfigError(f"{self.name} holds no packages: run `pipeline publish CHANNEL --label {label}`")
+        self.records = list(filter(None, (self.contents.record(each.subdir, each.filename) for each in listed)))
+        self._sent = {each.id for record in self.records for each in record.statements}
+
+    def named(self, name: str) -> Iterator[Record]:
+        for index in (self.contents.index(label, subdir) for label in {self.label, MAIN} for subdir in SUBDIRS):
+            yield from filter(None, (self.contents.record(index.subdir, f) for f in index if package_name(f) == name))
+
+    def find(self, platform: str, filename: str) -> Record | None:
+        return self.contents.record(platform, filename) if self.contents.find(platform, filename) else None
+
+    def fetch(self, record: Record) -> Path:
+        self.contents.fetch(record, self.store)
+        return self.store.path(record.artifact)
+
+    def save(self, record: Record) -> None:
+        new = tuple(each for each in (*record.of(Locked), *record.checks) if each.id not in self._sent)
+        self.channel.add_checks(NewChecks(File.of(record.artifact), new))
+        self._sent.update(each.id for each in new)
+
+    def location(self, record: Record) -> str:
+        return f"{self.channel.address}/{labelled(self.label, str(record.artifact))}"
+
+    def close(self) -> None:
+        pass
