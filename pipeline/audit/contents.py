@@ -127,7 +127,8 @@ class Contents:
 
         with self.package.open("rb") as file:
             if self.package.suffix == ".whl":
-                yield from _zip_entries(file)
+                # What does not even start as a zip file hides nothing, and is read as it is.
+                yield from _zip_entries(file) if file.peek(2).startswith(b"PK") else [_Entry(self.package.name, file)]
                 return
             for component in ("info", "pkg") if self.package.suffix == ".conda" else ("pkg",):
                 yield from _tar_entries(stream_conda_component(self.package, file, component))

@@ -26,7 +26,6 @@ def audit(
     prefix: Path,
     run_packages: Collection[str],
     *,
-    secrets: frozenset[str] = frozenset(),
     build_paths: Sequence[str] = (),
 ) -> AuditReport:
     """Check `package`, which is installed in `prefix`. Of all else there, only `run_packages` may meet its needs."""

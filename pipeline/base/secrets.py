@@ -142,9 +142,9 @@ def public_url(url: str) -> str:
     return shapes.QUERY_TOKEN.sub(lambda match: match[0] if match[2][0] == "$" else match[1] + _HIDDEN, url)
 
 
-def redact(text: str, secrets: frozenset[str] = frozenset()) -> str:
+def redact(text: str) -> str:
     """`text` with stars for every known secret, and for all that is shaped like a token or placed like one."""
-    for secret in (*secrets, *_known()):
+    for secret in _known():
         if secret in text:
             text = _replace(text, secret, _HIDDEN)
     if "/" in text:
@@ -157,6 +157,3 @@ def _replace(text: str, secret: str, shown: str) -> str:
     if len(secret) >= shapes.DISTINCT_LENGTH:
         return text.replace(secret, shown)
     return re.sub(shapes.as_a_word(secret), shown, text)
-
-
-environment_secrets = known  # until testing/audit.py no longer asks

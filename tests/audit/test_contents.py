@@ -109,6 +109,8 @@ def test_a_wheel_is_searched_and_a_damaged_one_never_passes(tmp_path):
     wheel.write_bytes(wheel.read_bytes()[:-30])
     with pytest.raises(PipelineError, match="cannot be read"):
         leaks_in_wheel(wheel)
+    wheel.write_bytes(b"no zip file: " + SECRET)
+    assert [finding.path for finding in leaks_in_wheel(wheel)] == [wheel.name]
 
 
 def test_examples_and_the_recipes_own_files_are_not_device_code(tmp_path):

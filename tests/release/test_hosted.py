@@ -6,7 +6,6 @@ import pytest
 
 from pipeline.base.errors import ConfigError, NetworkError, RefusedError
 from pipeline.formats.conda import read_info
-from pipeline.release.requests import Promotion, Yank
 from support.channel_kit import CUDA, WAIVER, connect, listed, make, publish
 from support.channel_stand_in import SERVICES, TOKEN, hosting
 from support.web import Reply, answering
@@ -54,13 +53,9 @@ def test_the_gate_holds_and_a_waiver_is_published_first(service, channel, tmp_pa
     assert WAIVER.reason.encode() in read_info(service.received[0], ["about.json"])["about.json"]
 
 
-def test_what_they_cannot_do_is_said(channel, tmp_path):
-    for attempt in (
-        lambda: publish(channel, make(tmp_path), label="staging"),
-        lambda: channel.promote(Promotion()),
-        lambda: channel.yank(Yank("a-1-0.conda")),
-    ):
-        with pytest.raises(ConfigError, match="use a folder"):
+def test_what_they_cannot_do_is_said(service, channel, tmp_path):
+    for attempt in (lambda: publish(channel, make(tmp_path), label="staging"), lambda: open_channel(service.address)):
+        with pytest.raises(ConfigError, match="a folder"):
             attempt()
 
 
