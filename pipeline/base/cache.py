@@ -113,9 +113,14 @@ def made_once(target: Path, make: Callable[[Path], object], *, is_program: bool 
             entry = _copy(target, number + 1)
         _seal_of(entry).unlink(missing_ok=True)
         remove(entry)
-        make(entry)
+        try:
+            make(entry)
+        except BaseException:
+            with suppress(OSError):
+                remove(entry)  # half a clone still holds its address, and any password in that
+            raise
         contents = seals.survey(entry)
-        kept = {name: each for name, each in contents.items() if not (is_program and b"__pycache__/" in name)}
+        kept = {name: each for name, each in contents.items() if not (is_program and b"__pycache__" in name)}
         seals.write(_seal_of(entry), kept)
         return entry
 

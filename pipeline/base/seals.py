@@ -6,22 +6,23 @@ As in git's index, a file is hashed again only if its size, times or inode diffe
 import hashlib
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from pipeline.base.files import atomic
+from pipeline.base.files import atomic, remove
 
+_USUAL_MODES = {0o644: "file:", 0o664: "file:", 0o755: "program:", 0o775: "program:"}  # whatever the umask
 _checked: set[Path] = set()
 """The seals that this process has found intact, or written."""
 
 
 class Entry(NamedTuple):
     content: str
-    """`file:SHA256`, `program:SHA256` or `link:` and a digest of the target."""
+    """`file:`, `program:`, an unusual mode or `link:`, and then a SHA-256. An empty folder is `folder:`."""
     size: int
     modified: int
     inode: int
@@ -31,11 +32,19 @@ Contents = dict[bytes, Entry]
 """By relative path, in bytes because a name need not be UTF-8. An entry that is one file has the empty name."""
 
 
-def survey(root: Path, known: Mapping[bytes, Entry] | None = None, known_at: int = 0) -> Contents:
-    """Hash every file under `root`, except those that nothing has touched since `known` was made, at `known_at`."""
+def survey(
+    root: Path, known: Mapping[bytes, Entry] | None = None, known_at: int = 0, *, follow_links: bool = False
+) -> Contents:
+    """Hash every file under `root`, except those that nothing has touched since `known` was made, at `known_at`.
+
+    With `follow_links`, which is for a folder that others have made, a link stands for what it points at,
+    and what this user may not read is passed over.
+    """
+    top = os.fsencode(root)
+    files = _readable_files(top, b"", [os.path.realpath(top)]) if follow_links else _files(top, b"")
     return {
         name: _entry(path, status, (known or {}).get(name), status.st_ctime_ns >= known_at)
-        for name, path, status in _files(os.fsencode(root), b"")
+        for name, path, status in files
     }
 
 
@@ -81,6 +90,19 @@ def is_intact(root: Path, seal: Path, *, may_grow: bool = False) -> bool:
     return True
 
 
+def restore(damaged: Path, fresh: Path, names: Iterable[bytes]) -> None:
+    """Move files over from `fresh` one by one, so that a job which reads `damaged` meanwhile misses none."""
+    for name in map(os.fsdecode, names):
+        source, target = fresh / name, damaged / name
+        for folder in (damaged / parent for parent in reversed(Path(name).parents[:-1])):
+            if folder.is_symlink() or not folder.is_dir():
+                remove(folder)
+                folder.mkdir()
+        if any(path.is_dir() and not path.is_symlink() for path in (source, target)):
+            remove(target)
+        source.replace(target)
+
+
 def renew() -> None:
     """Note that this process has removed its hard links, so that the next check does not take that for an edit."""
     for seal in tuple(_checked):
@@ -89,7 +111,10 @@ def renew() -> None:
 
 
 def _entry(path: bytes, status: os.stat_result, old: Entry | None, suspect: bool) -> Entry:
-    kind = "link:" if stat.S_ISLNK(status.st_mode) else "program:" if status.st_mode & 0o100 else "file:"
+    if stat.S_ISDIR(status.st_mode):
+        return Entry("folder:", 0, 0, 0)
+    mode = stat.S_IMODE(status.st_mode)
+    kind = "link:" if stat.S_ISLNK(status.st_mode) else _USUAL_MODES.get(mode) or f"{mode:o}:"
     marks = (status.st_size, status.st_mtime_ns, status.st_ino % 2**64)
     if old and not suspect and old[1:] == marks and old.content.startswith(kind):
         return old
@@ -102,10 +127,33 @@ def _entry(path: bytes, status: os.stat_result, old: Entry | None, suspect: bool
 def _files(path: bytes, name: bytes) -> Iterator[tuple[bytes, bytes, os.stat_result]]:
     status = os.lstat(path) if name else os.stat(path)
     if stat.S_ISDIR(status.st_mode):
-        for child in os.listdir(path):
+        if not (children := os.listdir(path)) and name:
+            yield name, path, status
+        for child in children:
             yield from _files(path + b"/" + child, name + b"/" + child if name else child)
     elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
         yield name, path, status
+
+
+def _readable_files(path: bytes, name: bytes, roots: list[bytes]) -> Iterator[tuple[bytes, bytes, os.stat_result]]:
+    for child in sorted(os.listdir(path)):
+        below, called = path + b"/" + child, name + b"/" + child if name else child
+        if not os.access(below, os.R_OK):
+            continue
+        if os.path.islink(below) and os.path.isdir(below):
+            target = os.path.realpath(below)
+            if any(_holds(root, target) or _holds(target, root) for root in roots):  # covered already, or a loop
+                yield called, below, os.lstat(below)
+                continue
+            roots.append(target)
+        if stat.S_ISDIR((status := os.stat(below)).st_mode):
+            yield from _readable_files(below, called, roots)
+        elif stat.S_ISREG(status.st_mode):
+            yield called, below, status
+
+
+def _holds(folder: bytes, path: bytes) -> bool:
+    return os.path.join(path, b"").startswith(os.path.join(folder, b""))
 
 
 def _named(top: bytes, contents: Contents) -> Iterator[tuple[bytes, bytes, os.stat_result]]:

@@ -9,16 +9,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from pipeline.base import seals
 from pipeline.base.cache import cache_dir
 from pipeline.base.errors import ConfigError, NetworkError, PipelineError, UnavailableError
 from pipeline.base.events import Progress, silent
-from pipeline.base.files import digest, locked, sha256_file, write_bytes
+from pipeline.base.files import digest, locked, remove, sha256_file, write_bytes
 from pipeline.base.process import run
 
 _INDEX_LIFETIME = 24 * 3600
 _NAME = re.compile(r"[a-z0-9][a-z0-9+.-]+")
 # Where each distribution keeps NVIDIA's packages and their headers. Most machines leave these switched off.
 _COMPONENTS = {"debian": ("non-free",), "ubuntu": ("universe", "multiverse")}
+_WRITTEN = ("own.list", "sources/own.sources", "apt.conf")
 _SETTINGS = """\
 #clear APT::Update;
 #clear Acquire::IndexTargets::deb::DEP-11;
@@ -103,8 +105,13 @@ def _options(progress: Progress) -> list[str]:
     state = cache_dir("apt", digest([lines, stanzas])[:16])
     options = ["-c", str(state / "apt.conf")]
     with locked(state / "update.lock"):
-        updated = state / "updated"
-        if not updated.exists() or time.time() - updated.stat().st_mtime > _INDEX_LIFETIME:
+        updated, seal = state / "updated", state / "lists.seal"
+        # With a list that is lost or cut short, apt would say that there is no such package.
+        if not (whole := seals.is_intact(state / "lists", seal, may_grow=True)):
+            remove(state / "lists")
+            remove(state / "pkgcache.bin")
+        recent = updated.exists() and time.time() - updated.stat().st_mtime < _INDEX_LIFETIME
+        if not (whole and recent and all((state / name).exists() for name in _WRITTEN)):
             progress("reading the distribution's index")
             state.chmod(0o700)  # a source's address may hold a password
             (state / "lists" / "partial").mkdir(parents=True, exist_ok=True)
@@ -112,6 +119,8 @@ def _options(progress: Progress) -> list[str]:
             write_bytes(state / "sources" / "own.sources", "\n".join(stanzas).encode())
             write_bytes(state / "apt.conf", _SETTINGS.format(state=state).encode())
             _apt_get([*options, "-o", "APT::Update::Error-Mode=any", "update"], state, silent)
+            lists = seals.survey(state / "lists")
+            seals.write(seal, {name: each for name, each in lists.items() if b"_Packages" in name})
             updated.touch()
     return options
 

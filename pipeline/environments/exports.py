@@ -7,8 +7,9 @@ import msgspec
 from rattler.package_streaming import PackageArchive
 
 from pipeline.base.events import Progress
-from pipeline.environments.installing import download, is_downloaded, unpacked
+from pipeline.environments.installing import download
 from pipeline.environments.solving import client, records
+from pipeline.environments.unpacked import is_downloaded, unpacked
 from pipeline.model.channel import ChannelSource
 from pipeline.model.lock import Pin, RunExports
 

@@ -21,62 +21,65 @@ from pipeline.base.files import digest, remove
 from pipeline.base.secrets import redact
 from pipeline.environments.channels import CONDA_FORGE, ChannelSource
 from pipeline.environments.solving import Solver, client, package_cache, records
+from pipeline.environments.unpacked import adopt, is_downloaded, is_usable
+from pipeline.environments.unpacked import unpacked as unpacked
 from pipeline.model.lock import Pin
 
 _MOST_CLAIMS = 64  # each is an open file
-
-
-def unpacked(pin: Pin) -> Path:
-    """A package's folder in rattler's cache. Its SHA-256 is at the end of the `.lock` file beside it."""
-    return package_cache() / "-".join(pin.triple)
-
-
-def is_downloaded(pin: Pin) -> bool:
-    """py-rattler would list the whole cache to answer this."""
-    lock = Path(f"{(folder := unpacked(pin))}.lock")
-    return folder.is_dir() and lock.exists() and lock.read_bytes().endswith(bytes.fromhex(pin.sha256))
 
 
 def download(environment: Sequence[Pin], channels: Sequence[ChannelSource], progress: Progress = silent) -> None:
     """Fill the package cache, so that an engine needs neither the network nor credentials."""
     _download_apart(environment, channels, progress)
     if wanted := [pin for pin in dict.fromkeys(environment) if not is_downloaded(pin)]:
-        # py-rattler fills its cache only by installing, and installs a `noarch: python` package only beside a Python.
-        wanted += [pin for pin in environment if pin.name == "python" and pin not in wanted]
         with tempfile.TemporaryDirectory(dir=package_cache().parent) as prefix:
-            install(wanted, Path(prefix), channels, progress, link_scripts=False)
+            _link(_with_python(wanted, environment), Path(prefix), channels, progress, False, package_cache())
+        for pin in wanted:
+            is_usable(pin)  # seals it
+
+
+def _with_python(wanted: list[Pin], environment: Sequence[Pin]) -> list[Pin]:
+    """py-rattler fills a cache only by installing, and installs a `noarch: python` package only beside a Python."""
+    needed = any(pin.noarch == "python" for pin in wanted)
+    return wanted + [pin for pin in environment if needed and pin.name == "python" and pin not in wanted]
 
 
 def _download_apart(pins: Sequence[Pin], channels: Sequence[ChannelSource], progress: Progress) -> None:
-    """rattler locks its whole cache while it downloads. So each job fills one of its own, and moves the packages over.
+    """Fetch the damaged packages again, and most of those that are missing. rattler fetches the rest as it installs.
 
+    It locks its whole cache while it downloads. So each job fills one of its own, and moves the packages over.
     A job takes those that no other has claimed, and then waits for the rest.
     """
-    absent = {
-        pin for pin in pins if not (pin.channel.startswith("file:") or pin.noarch == "python" or is_downloaded(pin))
-    }
-    if not absent:
+    unusable = [pin for pin in dict.fromkeys(pins) if not is_usable(pin)]
+    damaged = [pin for pin in unusable if is_downloaded(pin)]
+    absent = (pin for pin in unusable if pin not in damaged and pin.kind != "file" and pin.noarch != "python")
+    wanted = [*sorted(absent, key=lambda pin: -pin.size)[:_MOST_CLAIMS], *damaged]
+    if not wanted:
         return
     (claims := package_cache().with_name("pipeline-downloads")).mkdir(parents=True, exist_ok=True)
     package_cache().mkdir(exist_ok=True)
-    largest = sorted(absent, key=lambda pin: -pin.size)[:_MOST_CLAIMS]
-    locks = {pin: FileLock(claims / f"{unpacked(pin).name}.lock") for pin in largest}
-    with ExitStack() as held:
-        own = []
-        for pin, lock in locks.items():
-            with suppress(Timeout):
-                held.enter_context(lock.acquire(timeout=0))
-                own += [] if unpacked(pin).exists() else [pin]
-        if own:
-            remove(folder := claims / unpacked(own[0]).name)  # as a killed run may have left it
-            held.callback(remove, folder)
-            install(own, folder / "prefix", channels, progress, link_scripts=False, cache=folder / "pkgs")
-            for name in (unpacked(pin).name + suffix for pin in own for suffix in (".lock", "")):
-                with suppress(OSError):  # another program has fetched it meanwhile
-                    (folder / "pkgs" / name).rename(package_cache() / name)
-    for lock in locks.values():
-        with lock:
-            pass
+
+    def fetch(batch: Sequence[Pin], patience: float) -> None:
+        with ExitStack() as held:
+            own = []
+            for pin in sorted(
+                batch, key=lambda pin: pin.filename
+            ):  # in one order, or two jobs could wait for each other
+                with suppress(Timeout):
+                    held.enter_context(FileLock(claims / f"{unpacked(pin).name}.lock").acquire(timeout=patience))
+                    if not unpacked(pin).exists() or (is_downloaded(pin) and not is_usable(pin)):
+                        own.append(pin)
+            if own:
+                remove(folder := claims / unpacked(own[0]).name)  # as a killed run may have left it
+                held.callback(remove, folder)
+                _link(_with_python(own, pins), folder / "prefix", channels, progress, False, folder / "pkgs")
+                remove(folder / "prefix")
+                for pin in own:
+                    adopt(pin, folder / "pkgs")
+
+    for patience in (0, -1):
+        for first in range(0, len(wanted), _MOST_CLAIMS):
+            fetch(wanted[first : first + _MOST_CLAIMS], patience)
 
 
 def private_cache(pins: Iterable[Pin], folder: Path) -> Path:
@@ -115,18 +118,27 @@ def install(
     progress: Progress = silent,
     *,
     link_scripts: bool = True,
-    cache: Path | None = None,
 ) -> None:
     """Make `prefix` hold exactly `pins`."""
-    if not cache:
-        _download_apart(pins, channels, progress)
+    _download_apart(pins, channels, progress)
+    _link(pins, prefix, channels, progress, link_scripts, package_cache())
+
+
+def _link(
+    pins: Sequence[Pin],
+    prefix: Path,
+    channels: Sequence[ChannelSource],
+    progress: Progress,
+    link_scripts: bool,
+    cache: Path,
+) -> None:
     reporter = _DownloadReporter(sum(pin.size for pin in pins if not is_downloaded(pin)), progress)  # type: ignore[abstract]
     try:
         asyncio.run(
             rattler.install(
                 records(pins, channels),
                 prefix,
-                cache_dir=cache or package_cache(),
+                cache_dir=cache,
                 client=client(channels),
                 execute_link_scripts=link_scripts,
                 show_progress=False,

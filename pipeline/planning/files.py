@@ -1,52 +1,102 @@
 """The local files that a job reads. Each is hashed once, however many jobs read it."""
 
 import os
-from collections.abc import Iterator
+import posixpath
+from collections.abc import Collection, Iterator
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from pipeline.base.cache import cache_dir
 from pipeline.base.errors import ConfigError, Problem
 from pipeline.base.files import url_path
 from pipeline.config.project import Project
 from pipeline.config.recipes import Recipe
 from pipeline.model.job import Document, Rendered, Tree
-from pipeline.sources import remote, trees
+from pipeline.sources import fields, remote, trees
+from pipeline.sources.filters import Filter
+from pipeline.sources.ignoring import Everything, rules_of
 
 # These reach the key in their rendered form, so that an edit to one cell's part of them rebuilds no other cell.
 _RENDERED = ("recipe.yaml", "meta.yaml", "conda_build_config.yaml", "variants.yaml")
+_DEFAULT_SCRIPTS = ("build.sh", "build.bat", "bld.bat")
+_CHANNEL_MARKS = ("pipeline-channel.json", ".tokens.json")
 
 
 class Files:
     def __init__(self, project: Project) -> None:
-        self._without = {project.output, project.lock_file, cache_dir()}
-        self.scan = cache(self._scan)
+        self._project = project.root
+        self._written = {project.output, project.lock_file}
+        if downloads := os.environ.get("RATTLER_CACHE_DIR"):
+            self._written |= {Path(downloads, part).absolute() for part in ("pkgs", "repodata")}
+        self._scan = cache(self._scan_once)
 
-    def _scan(self, path: Path, gitignore: bool = True) -> Tree:
-        return trees.scan(path, gitignore=gitignore, without=self._without)
+    def _scan_once(self, path: Path, gitignore: bool, only: Filter, is_recipe: bool = False) -> Tree:
+        rules = rules_of(path, self._project, is_recipe=is_recipe) if gitignore and path.is_dir() else Everything()
+        return trees.scan(path, rules=rules, only=only, leave_out=self._is_written_by_the_pipeline)
+
+    def _is_written_by_the_pipeline(self, path: Path) -> bool:
+        if path in self._written or path.name == ".tokens.json":
+            return True
+        return path.is_dir() and any((path / mark).exists() for mark in _CHANNEL_MARKS)
 
     def recipe(self, recipe: Recipe, rendered: Rendered) -> Tree:
-        """The recipe's folder without other cells' patches, and the files outside it that the recipe names."""
+        """The recipe's folder without what this cell cannot read, and the files outside it that the recipe names."""
         texts = list(_strings(rendered.documents))
-        named = (text for text in texts if text.startswith("../") and "\n" not in text)
-        outside = {text: trees.describe(recipe.folder / text) for text in named if (recipe.folder / text).is_file()}
-
-        def is_for_other_cells(name: str) -> bool:
-            listed = name.endswith((".patch", ".diff")) and name in recipe.text
-            return listed and "RECIPE_DIR" not in recipe.script_variables and not any(name in text for text in texts)
-
-        inside = {name: value for name, value in self.scan(recipe.folder).files.items() if not is_for_other_cells(name)}
-        return Tree(str(recipe.folder), inside | outside)
+        files = self._scan(recipe.folder, True, Filter(), True).files
+        if "RECIPE_DIR" not in recipe.script_variables:
+            patches = (name for name in files if name.endswith((".patch", ".diff")) and name in recipe.text)
+            unread = {name for name in patches if not any(name in text for text in texts)}
+            unread |= _filtered_out(files, recipe, rendered)
+            files = {name: value for name, value in files.items() if name not in unread}
+        # Without its script an engine builds an empty package, so these count even if git ignores them.
+        needed = _strings(rendered.documents, under=("script", "patches", "license_file"), but=("env",))
+        named = {recipe.file.name, *_DEFAULT_SCRIPTS, *map(posixpath.normpath, needed)}
+        named = {name for name in named if not Path(name).anchor} | {text for text in texts if text.startswith("../")}
+        further = sorted(name for name in named - files.keys() if os.path.isfile(recipe.folder / name))  # noqa: PTH113 (never raises)
+        return Tree(str(recipe.folder), files | {name: trees.describe(recipe.folder / name) for name in further})
 
     def source(self, recipe: Recipe, source: Document, replacement: Path | None) -> Tree | None:
         """None for a source that is downloaded."""
-        local_urls = [url for url in remote.urls(source) if url.startswith("file:") and not source.get("sha256")]
-        written = replacement or source.get("path") or (local_urls and url_path(local_urls[0]))
-        if not written:
-            return None
-        if not (path := Path(os.path.normpath(recipe.folder / written))).exists():
+        fields.require_known(source, recipe.file)
+        if not (written := replacement or _local_path(source)):
+            return None if "git" in source or "url" in source else Tree(str(recipe.folder), {})  # only patches
+        if not (path := _absolute(written, recipe)).exists():
             raise ConfigError(Problem(f"the source {path} does not exist", recipe.file))
-        return self.scan(path, source.get("use_gitignore", True))
+        if path.is_file() and not replacement:
+            fields.verify_hashes(source, path, str(path))
+        return self._scan(path, source.get("use_gitignore", True), Filter.of(source))
+
+
+def _local_path(source: Document) -> Path | str | None:
+    """A `meta.yaml` may give a plain path as a `url`."""
+    for url in remote.urls(source):
+        if url.startswith("file:") and not source.get("sha256"):
+            return url_path(url)
+    return source.get("path") or next((url for url in remote.urls(source)[:1] if ":" not in url), None)
+
+
+def _absolute(written: Path | str, recipe: Recipe) -> Path:
+    return Path(os.path.normpath(recipe.folder / os.path.expanduser(written)))  # noqa: PTH111 (never raises)
+
+
+def _filtered_out(files: Collection[str], recipe: Recipe, rendered: Rendered) -> set[str]:
+    """The files of the recipe's folder that lie in its sources, that no `filter` takes, and that nothing else names."""
+    sources = [source for step in rendered.steps for source in step.sources if "path" in source]
+    if not any("filter" in source for source in sources):
+        return set()
+    verdicts: dict[str, bool] = {}
+    for source in sources:
+        root, only = _absolute(source["path"], recipe), Filter.of(source)
+        for name in files:
+            if (path := recipe.folder / name).is_relative_to(root):
+                verdicts[name] = (
+                    verdicts.get(name, False) or path == root or only.takes(path.relative_to(root).as_posix())
+                )
+    texts = filter(None, _strings(rendered.documents, but=("filter", "path", "target_directory")))
+    globs = {"*" if glob == "." else glob for glob in map(posixpath.normpath, texts)}
+    globs |= {variant for glob in globs for variant in (f"{glob}/*", f"{glob}.*", glob.replace("**/", ""))}
+    unread = (name for name, taken in verdicts.items() if not taken and name not in _RENDERED)
+    return {name for name in unread if not any(fnmatchcase(name, glob) for glob in globs)}
 
 
 def keyed_files(tree: Tree, rendered: Rendered, platform: str) -> dict[str, str]:
@@ -56,9 +106,13 @@ def keyed_files(tree: Tree, rendered: Rendered, platform: str) -> dict[str, str]
     return {name: value for name, value in tree.files.items() if name not in unkeyed}
 
 
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
+def _strings(value: object, under: Collection[str] = (), but: Collection[str] = ()) -> Iterator[str]:
+    """The texts in a document. With `under`, only those somewhere below one of these keys."""
+    if isinstance(value, str) and not under:
         yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings(item, under, but)
+    elif isinstance(value, dict):
+        for key in value.keys() - but:
+            yield from _strings(value[key], () if key in under else under, but)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from pipeline.base.errors import ConfigError, PipelineError, UnavailableError
 from pipeline.base.events import Progress
 from pipeline.base.files import digest
+from pipeline.base.platforms import this_platform
 from pipeline.config.project import SourceMirror
 from pipeline.model.cell import Cell
 from pipeline.model.channel import ChannelSource
@@ -119,16 +120,30 @@ class JobPinning:
                 chosen = cuda.choose(version, self.cell.platform, self.progress)
             except UnavailableError as error:
                 chosen = str(error)
+        if isinstance(chosen, Toolchain) and chosen.origin == "machine":
+            chosen = self._with_content(chosen, version)
         self.entry.toolchains[version] = chosen
         if isinstance(chosen, str):
             raise UnavailableError(chosen)
         return chosen
 
+    def _with_content(self, toolchain: Toolchain, version: str) -> Toolchain:
+        """The key follows this machine's toolkit. The lock does where it may change, and is not out of date if not."""
+        from pipeline.toolchains import machine
+
+        # A cell that was locked on another system is also published from there, and both must arrive at one key.
+        locked_elsewhere = toolchain.version == version and not toolchain.files
+        if self.cell.platform != this_platform() or (locked_elsewhere and self.shared.mode in ("locked", "frozen")):
+            return toolchain
+        return self.shared.once(("toolkit", digest(toolchain)), lambda: machine.with_content(toolchain))
+
     def source(self, source: Document, recipe_folder: Path, mirrors: Sequence[SourceMirror]) -> LockedSource:
         request = remote.request(source, mirrors)
-        if not (pinned := self.old.sources.get(request)):
-            self._allow("one of its sources")
-            question = (request, recipe_folder)
+        # A lock may date from when the secrets in an address were rendered as they are.
+        pinned = self.old.sources.get(request) or self.old.sources.get(remote.request(remote.revealed(source), mirrors))
+        if not (pinned and remote.is_as_expected(source, pinned)):
+            self._allow("the `expected_commit` of a source" if pinned else "one of its sources")
+            question = (digest(source), recipe_folder)
             pinned = self.shared.once(question, lambda: remote.pin(source, recipe_folder, mirrors, self.progress))
         self.entry.sources[request] = pinned
         return pinned

@@ -1,5 +1,6 @@
 """Sources that are downloaded: first pinned for the lock, then fetched as pinned."""
 
+import os
 import re
 import shutil
 import tarfile
@@ -10,20 +11,21 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from pipeline.base.cache import cache_dir, made_once
-from pipeline.base.download import download, verify
+from pipeline.base.download import download_named
 from pipeline.base.errors import ConfigError, NetworkError, PipelineError, Problem
 from pipeline.base.events import Progress
 from pipeline.base.files import digest, locked, remove, sha256_file
 from pipeline.base.secrets import public_url
 from pipeline.config.project import SourceMirror
 from pipeline.formats.archives import extract_tar, require_within_limits
+from pipeline.isolation.placeholders import reveal
 from pipeline.model.job import Document
 from pipeline.model.lock import LockedSource
-from pipeline.sources import git
+from pipeline.sources import fields, git
 from pipeline.sources.registries import fetch_package
 
 _SUFFIXES = {b"\x1f\x8b": ".tar.gz", b"BZh": ".tar.bz2", b"\xfd7zXZ": ".tar.xz", b"PK\x03\x04": ".zip"}
-_KEPT_FIELDS = ("patches", "target_directory", "file_name", "filter")
+_ARCHIVE = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|lzma|lz|lzo|Z))?|tgz|taz|tbz2?|tz2|txz|tzst|tlz|zip|7z)$")
 
 
 def urls(source: Document) -> list[str]:
@@ -35,12 +37,25 @@ def request(source: Document, mirrors: Sequence[SourceMirror]) -> str:
     if "git" in source:
         return digest([public_url(source["git"]), source.get("rev")])[:16]
     mirrored = [(mirror.package, mirror.sha256, mirror.folder) for mirror in mirrors if mirror.url in urls(source)]
-    return digest([source.get("sha256") or [source.get("md5"), *map(public_url, urls(source))], mirrored])[:16]
+    return digest([source.get("sha256") or [_other_hash(source), *map(public_url, urls(source))], mirrored])[:16]
+
+
+def revealed(source: Document) -> Document:
+    """With the real values of the secrets in its addresses. Nothing that is stored or shown is made from this."""
+    if "git" in source:
+        return source | {"git": reveal(source["git"])}
+    return source | {"url": list(map(reveal, urls(source)))}
+
+
+def is_as_expected(source: Document, pinned: LockedSource) -> bool:
+    """A short name must be as long as git's own are."""
+    expected = str(source.get("expected_commit") or pinned.digest).lower()
+    return len(expected) >= 7 and pinned.digest.startswith(expected)
 
 
 def pin(source: Document, recipe_folder: Path, mirrors: Sequence[SourceMirror], progress: Progress) -> LockedSource:
     if "git" in source:
-        return LockedSource("git", git.resolve(_git_url(source, recipe_folder), source.get("rev") or "HEAD"))
+        return _pin_commit(source, recipe_folder)
     for mirror in (mirror for mirror in mirrors if mirror.url in urls(source)):
         try:
             _archive([mirror.package], mirror.sha256, progress)
@@ -51,9 +66,9 @@ def pin(source: Document, recipe_folder: Path, mirrors: Sequence[SourceMirror], 
     if sha256 := source.get("sha256"):
         return LockedSource(first if first.startswith("pkg:") else _file_name(first), sha256.lower())
     with tempfile.TemporaryDirectory() as folder:
-        if source.get("md5") and not first.startswith("pkg:"):
+        if _other_hash(source) and not first.startswith("pkg:"):
             archive = _first_that_works(urls(source), None, Path(folder), progress)
-            verify(archive, "md5", source["md5"], first)
+            fields.verify_hashes(source, archive, public_url(first))
             return LockedSource(archive.name, sha256_file(archive))
         message = f"the source {public_url(first)} needs a `sha256`"
         with suppress(PipelineError):
@@ -65,9 +80,12 @@ def pin(source: Document, recipe_folder: Path, mirrors: Sequence[SourceMirror], 
 def fetch(source: Document, pinned: LockedSource, recipe_folder: Path, progress: Progress) -> Path:
     """The cached archive or folder."""
     if "git" in source:
-        return git.checkout(_git_url(source, recipe_folder), pinned.digest, lfs=bool(source.get("lfs")))
+        options = git.Options(source.get("submodules", True), source.get("lfs", False), source.get("git_depth", 0))
+        return git.checkout(_git_url(source, recipe_folder), pinned.digest, options)
     if pinned.mirror_folder is None:
-        return _archive(urls(source), pinned.digest, progress)
+        archive = _archive(urls(source), pinned.digest, progress)
+        fields.verify_hashes(source, archive, public_url(urls(source)[0]), but="sha256")
+        return archive
     unpacked = made_once(
         cache_dir("sources", "unpacked", pinned.digest[:24]),
         lambda target: _unpack(_archive([pinned.name], pinned.digest, progress), target),
@@ -81,12 +99,30 @@ def fetch(source: Document, pinned: LockedSource, recipe_folder: Path, progress:
 
 def as_path_source(source: Document, path: Path) -> Document:
     """The same source for an engine, which unpacks, filters and patches it as the recipe says."""
-    return {"path": str(path), "use_gitignore": False, **{key: source[key] for key in _KEPT_FIELDS if source.get(key)}}
+    kept = {key: source[key] for key in fields.FOR_THE_ENGINE if source.get(key)}
+    return {"path": str(path), "use_gitignore": False, **kept}
+
+
+def _pin_commit(source: Document, recipe_folder: Path) -> LockedSource:
+    revision = source.get("rev") or "HEAD"
+    pinned = LockedSource("git", git.resolve(_git_url(source, recipe_folder), revision))
+    if not is_as_expected(source, pinned):
+        raise PipelineError(
+            f"{revision} of {public_url(source['git'])} is at {pinned.digest}, but `expected_commit` is "
+            f"{source['expected_commit']}: find out why, and then correct the recipe"
+        )
+    return pinned
+
+
+def _other_hash(source: Document) -> str | None:
+    return next((source[name] for name in (*fields.HASHES, *fields.CONTENT_HASHES) if source.get(name)), None)
 
 
 def _archive(candidates: Sequence[str], sha256: str, progress: Progress) -> Path:
     """A file's name decides whether it is unpacked, so the cache holds the same bytes apart under another name."""
-    folder = cache_dir("sources", "archives", f"{sha256}-{digest(_file_name(candidates[0]))[:8]}")
+    name = _file_name(first := candidates[0])
+    naming = name if _ARCHIVE.search(name) or first.startswith("pkg:") else public_url(first)  # its server has a say
+    folder = cache_dir("sources", "archives", f"{sha256}-{digest(naming)[:8]}")
     with locked(folder.with_suffix(".lock")):
         cached = next(folder.glob("[!.]*"), None)
         if cached and sha256_file(cached) == sha256:
@@ -104,8 +140,8 @@ def _first_that_works(candidates: Sequence[str], sha256: str | None, folder: Pat
                 fetch_package(url, sha256 or "", folder, progress)
                 archive = next(folder.iterdir())
             else:
-                file = download(url, folder / ".download", sha256, progress)
-                archive = file.rename(folder / _with_suffix(_file_name(candidates[0]), file))
+                given = download_named(reveal(url), file := folder / ".download", sha256, progress).given
+                archive = file.rename(folder / _with_suffix(_file_name(candidates[0]), given or _file_name(url), file))
             require_within_limits(archive)
             return archive
         except PipelineError as error:
@@ -114,9 +150,13 @@ def _first_that_works(candidates: Sequence[str], sha256: str | None, folder: Pat
     raise errors[0] if len(errors) == 1 else NetworkError("\n".join(map(str, errors)))
 
 
-def _with_suffix(name: str, file: Path) -> str:
-    """For an address such as `.../tarball/v1.2`, whose server names the archive only in a header."""
-    if re.search(r"\.(7z|[a-z]\w*)$", name, re.IGNORECASE):
+def _with_suffix(name: str, given: str, file: Path) -> str:
+    """For an address such as `get.php?id=3` or `tarball/v1.2`. `given` is the server's name for the file."""
+    if _ARCHIVE.search(name):
+        return name
+    if suffix := _ARCHIVE.search(given):
+        return name + suffix[0]
+    if any(re.search(r"\.[a-z]\w*$", each, re.IGNORECASE) for each in (name, given)):
         return name
     with file.open("rb") as stream:
         start = stream.read(6)
@@ -138,5 +178,5 @@ def _file_name(url: str) -> str:
 
 
 def _git_url(source: Document, recipe_folder: Path) -> str:
-    local = recipe_folder / source["git"]
-    return str(local.resolve()) if ":" not in source["git"] else str(source["git"])
+    url = reveal(source["git"])
+    return url if ":" in url else str((recipe_folder / os.path.expanduser(url)).resolve())  # noqa: PTH111 (never raises)

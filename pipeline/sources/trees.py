@@ -1,27 +1,37 @@
 """Local files. They are hashed for the key, and copied for the build only if they still match it."""
 
 import os
+import posixpath
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from pipeline.base.errors import PipelineError
-from pipeline.base.files import read_text, sha256_file
+from pipeline.base.cache import OWN_FOLDER
+from pipeline.base.errors import ConfigError, PipelineError
+from pipeline.base.files import sha256_file
 from pipeline.model.job import Tree
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
+from pipeline.sources.filters import Filter
+from pipeline.sources.ignoring import Everything, Rules, rules_of
 
 # These differ between two checkouts of one commit.
-_NEVER = (".git", "__pycache__", ".DS_Store")
+_NEVER = (".git", "__pycache__", ".DS_Store", OWN_FOLDER)
 
 
-def scan(root: Path, *, gitignore: bool = True, without: Collection[Path] = ()) -> Tree:
-    """Describe a file or a folder. `.gitignore` files at or below it count; those above it do not."""
+def scan(
+    root: Path,
+    *,
+    gitignore: bool = True,
+    rules: Rules | None = None,
+    only: Filter = Filter(),  # noqa: B008 - it is immutable
+    leave_out: Callable[[Path], bool] = lambda _: False,
+) -> Tree:
+    """Describe a file or a folder. Without `rules`, the `.gitignore` files in and below it count."""
+    _require_text(str(root), root)
     if not root.is_dir():
         return Tree(str(root.parent), {root.name: describe(root)}, single_file=True)
-    return Tree(str(root), dict(_walk(root, "", [] if gitignore else None, without, (root.resolve(),))))
+    rules = rules or (rules_of(root, None) if gitignore else Everything())
+    return Tree(str(root), dict(_Walk(only, leave_out, ((root.resolve(), ""),)).entries(root, "", rules)))
 
 
 def describe(file: Path) -> str:
@@ -45,32 +55,53 @@ def copy(tree: Tree, target: Path) -> None:
                 raise PipelineError(f"{Path(tree.root, name)} changed after this run began: build again")
 
 
-def _walk(
-    folder: Path,
-    prefix: str,
-    ignores: "list[tuple[str, GitIgnoreSpec]] | None",
-    without: Collection[Path],
-    roots: tuple[Path, ...],
-) -> Iterator[tuple[str, str]]:
-    if ignores is not None and (folder / ".gitignore").is_file():
-        from pathspec import GitIgnoreSpec
+class _Walk(NamedTuple):
+    only: Filter
+    leave_out: Callable[[Path], bool]
+    roots: tuple[tuple[Path, str], ...]
+    """The tree's folder and those that links have led to, each with the start of the names in it."""
 
-        ignores = [(prefix, GitIgnoreSpec.from_lines(read_text(folder / ".gitignore").splitlines())), *ignores]
-    entries = sorted(folder.iterdir())
-    if prefix and not entries:
-        yield prefix.rstrip("/"), "folder:"
-    for path in entries:
-        name, is_folder = prefix + path.name, path.is_dir()
-        verdicts = (spec.check_file(name.removeprefix(base) + "/" * is_folder).include for base, spec in ignores or ())
-        if path.name in _NEVER or path in without or next((v for v in verdicts if v is not None), False):
-            continue
-        # A link out of the tree stands for what it points at, or an edit there would go unnoticed.
-        target = Path(os.path.realpath(path)) if path.is_symlink() else None
-        if target and (not path.exists() or (target.is_relative_to(roots[-1]) and not path.readlink().is_absolute())):
-            yield name, f"link:{path.readlink().as_posix()}"
-        elif target and any(root.is_relative_to(target) for root in roots):
-            raise PipelineError(f"{path} links to a folder that holds it: remove the link, or list it in .gitignore")
-        elif is_folder:
-            yield from _walk(path, f"{name}/", ignores, without, (*roots, target) if target else roots)
-        elif path.is_file():
-            yield name, describe(path)
+    def entries(self, folder: Path, prefix: str, rules: Rules) -> Iterator[tuple[str, str]]:
+        paths = sorted(folder.iterdir())
+        if prefix and not paths and not self.only.include:
+            yield _require_text(prefix.rstrip("/"), folder), "folder:"
+        for path in paths:
+            name, is_folder = prefix + path.name, path.is_dir()
+            if path.name in _NEVER or not rules.counts(path, is_folder):
+                continue
+            is_link = path.is_symlink()
+            stays_link = is_link and self._stays_link(path, name)
+            if not self.only.takes(name, is_folder and not stays_link) or self.leave_out(path):
+                continue
+            if stays_link:
+                yield _require_text(name, path), _require_text(f"link:{path.readlink().as_posix()}", path)
+            elif is_link and is_folder:
+                yield from self._following(path, name).entries(path, f"{name}/", rules.behind(path))
+            elif is_folder:
+                yield from self.entries(path, f"{name}/", rules.inside(path))
+            elif path.is_file():
+                yield _require_text(name, path), describe(path)
+
+    def _stays_link(self, link: Path, name: str) -> bool:
+        """One that leaves the tree stands for what it points at, or an edit there would go unnoticed."""
+        (root, prefix), written = self.roots[-1], link.readlink()
+        in_the_copy = posixpath.normpath(posixpath.join(name.removeprefix(prefix), "..", written.as_posix()))
+        leaves = written.is_absolute() or in_the_copy.partition("/")[0] == ".."
+        return not link.exists() or (not leaves and link.resolve().is_relative_to(root))
+
+    def _following(self, link: Path, name: str) -> "_Walk":
+        target = link.resolve()
+        if any(root.is_relative_to(target) for root, _ in self.roots):
+            raise PipelineError(f"{link} links to a folder that holds it: remove the link, or have git ignore it")
+        return self._replace(roots=(*self.roots, (target, f"{name}/")))
+
+
+def _require_text(text: str, path: Path) -> str:
+    """Keys, packages and the engines all hold names as UTF-8."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        shown = os.fsencode(path).decode(errors="backslashreplace")
+        remedy = "rename it, or leave it out with .gitignore or the source's `filter`"
+        raise ConfigError(f"{shown} has a name or a link target that is not UTF-8: {remedy}") from None
+    return text

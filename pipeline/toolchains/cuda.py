@@ -36,7 +36,7 @@ def choose(version: str, platform: str, progress: Progress = silent) -> Toolchai
 def provide(toolchain: Toolchain, progress: Progress = silent) -> Path:
     """The root of the toolkit, with `bin/`, `include/` and `lib64/`. It is set up on first use."""
     if toolchain.origin == "machine":
-        return machine.locate(toolchain.version)[0]
+        return machine.provide(toolchain)
     source = distribution if toolchain.origin == "distribution" else nvidia
 
     def assemble(home: Path) -> None:

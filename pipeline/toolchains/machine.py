@@ -6,13 +6,53 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline.base.errors import UnavailableError
+from msgspec.structs import replace
+
+from pipeline.base import seals
+from pipeline.base.cache import cache_dir
+from pipeline.base.errors import PipelineError, UnavailableError
+from pipeline.base.files import digest, locked
 from pipeline.base.process import run
 from pipeline.model.lock import Toolchain
+
+_CONTENT = "content"
 
 
 def choose(version: str) -> Toolchain:
     return Toolchain("machine", locate(version)[1])
+
+
+def with_content(toolchain: Toolchain) -> Toolchain:
+    """With a digest of the toolkit's files, which a patch changes though the version stays the same.
+
+    A machine that lacks the toolkit keeps what the lock says, and so agrees on keys with the one that has it.
+    """
+    try:
+        home, _ = locate(toolchain.version)
+    except UnavailableError:
+        return toolchain
+    return replace(toolchain, files={_CONTENT: _content(home)})
+
+
+def provide(toolchain: Toolchain) -> Path:
+    home, _ = locate(toolchain.version)
+    if _CONTENT in toolchain.files and toolchain.files[_CONTENT] != _content(home):
+        raise PipelineError(
+            f"the files of the CUDA toolkit in {home} are not those that this job was planned with: build again, "
+            "and on a cluster give every machine the same toolkit"
+        )
+    return home
+
+
+def _content(home: Path) -> str:
+    """Only the files that have been touched since the last call are read."""
+    seal = cache_dir("toolchains", f"machine-{digest(str(home))[:16]}.seal")
+    with locked(seal.with_suffix(".lock")):
+        known, known_at = seals.read(seal) or ({}, 0)
+        contents = seals.survey(home, known, known_at, follow_links=True)
+        if contents != known or any(contents[name] is not known[name] for name in known):
+            seals.write(seal, contents)
+    return digest({name.hex(): entry.content for name, entry in contents.items()})
 
 
 def locate(version: str) -> tuple[Path, str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from pipeline.base.cache import cache_dir
+from pipeline.base.cache import cache_dir, made_once
 from pipeline.base.download import download
 from pipeline.base.errors import NetworkError, UnavailableError
 from pipeline.base.events import Progress
@@ -30,9 +30,8 @@ def choose(version: str, platform: str, progress: Progress) -> Toolchain:
     if not release or platform not in _PLATFORMS:
         raise UnavailableError("NVIDIA's archives cover 11.4 to 11.8")
     url = _url(f"redistrib_{release}.json")
-    file = cache_dir("toolchains", f"manifest-{digest(url)[:16]}.json")
-    if not file.exists():
-        download(url, file, None, progress)
+    entry = cache_dir("toolchains", f"manifest-{digest(url)[:16]}")
+    file = made_once(entry, lambda target: download(url, target, None, progress))
     try:
         manifest = msgspec.json.decode(file.read_bytes(), type=dict[str, Any])
         archives = [manifest[name][_PLATFORMS[platform]] for name in (*_TOOLS, *_LIBRARIES) if name in manifest]

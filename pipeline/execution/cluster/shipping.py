@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from pipeline.base.events import silent
 from pipeline.base.files import digest, sha256_file, url_path
-from pipeline.base.secrets import public_url
+from pipeline.base.secrets import public_url, substitute
 from pipeline.config.project import CompileCacheSettings
 from pipeline.execution.cluster.blobs import Blobs
 from pipeline.model.channel import ChannelSource
 from pipeline.model.job import Job, Source, Tree
 from pipeline.model.task import Outcome, Task
-from pipeline.sources import remote, trees
+from pipeline.sources import git, remote, trees
 
 # A recipe may name files above its folder, as far up as the project.
 _TREE_DEPTH = Path("project", "recipes", "recipe")
@@ -69,7 +69,7 @@ class Packer:
     def _source(self, source: Source, recipe_folder: Path) -> Source:
         tree = source.tree
         addresses = [source.written["git"]] if "git" in source.written else remote.urls(source.written)
-        if source.locked and any(url.startswith("file:") or ":" not in url for url in addresses):  # only here
+        if source.locked and any(map(git.is_local, addresses)):  # only here
             fetched = remote.fetch(source.written, source.locked, recipe_folder, silent)
             tree = trees.scan(fetched, gitignore=False)
         return replace(source, tree=tree and self._tree(tree))
@@ -103,7 +103,7 @@ def unpack(shipment: Shipment, blobs: Blobs, folder: Path) -> Task:
         channels=tuple(
             replace(c, location=(folder / c.location.removeprefix("file:")).as_uri())
             if c.location.startswith("file:")
-            else c
+            else replace(c, location=substitute(c.location))  # with the worker's own `$TOKEN`
             for c in job.channels
         ),
     )

@@ -8,20 +8,9 @@ from conda_build import create_test, utils
 
 from .common import Document
 from .failures import RecipeError
+from .sources import described
 from .templates import pin_in
 
-_SOURCE_FIELDS = {
-    "url": "url",
-    "sha256": "sha256",
-    "md5": "md5",
-    "path": "path",
-    "git_url": "git",
-    "git_rev": "rev",
-    "patches": "patches",
-    "folder": "target_directory",
-    "fn": "file_name",
-    "no_hoist": "no_hoist",
-}
 # In the order in which conda-build runs them: what writes the file, the package that runs it, and the command.
 _TEST_SCRIPTS = (
     (create_test.create_py_files, "python", "python -s run_test.py"),
@@ -40,7 +29,7 @@ def describe(
 ) -> Document:
     """The fields of the pipeline's `Answer`. `outputs` holds each one's entry in the recipe, and its metadata."""
     specs = _Specs({name: (meta.version(), identities[name]["build"]) for name, (_, meta) in outputs.items()})
-    sources = [_source(source) for source in top.get_section("source") if source]
+    sources = [described(source) for source in top.get_section("source") if source]
     staging = []
     if top.name() not in outputs:
         requirements = {key: value for key, value in specs.requirements(top).items() if key in ("build", "host")}
@@ -167,13 +156,6 @@ class _Specs:
         if isinstance(value, list):
             return [self.plain(item) for item in value]
         return pin_in(value) or value if isinstance(value, str) else value
-
-
-def _source(source: Document) -> Document:
-    if other := next((key for key in ("hg_url", "svn_url") if source.get(key)), None):
-        raise RecipeError(f"'{other}' is not supported: name an archive with `url`, or use `git_url` or `path`")
-    found = {name: source[key] for key, name in _SOURCE_FIELDS.items() if source.get(key)}
-    return found | ({"patches": utils.ensure_list(found["patches"])} if "patches" in found else {})
 
 
 def _tests(meta: Any, specs: _Specs, scratch: Path) -> list[Document]:

@@ -1,0 +1,58 @@
+"""A source's `filter`, read as rattler-build reads it, so that the key covers the files that the build gets."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pipeline.model.job import Document
+
+_TOKEN = re.compile(
+    r"(?P<folders>(?:^|(?<=[/{,]))\*\*/)|(?P<any>\*+)|\[(?P<negated>[!^]?)(?P<set>\]?[^\]]*)\]|\\(?P<escaped>.)|.",
+    re.DOTALL,
+)
+
+
+class Filter(NamedTuple):
+    include: re.Pattern[str] | None = None
+    exclude: re.Pattern[str] | None = None
+
+    @classmethod
+    def of(cls, source: Document) -> "Filter":
+        written = source.get("filter") or {}
+        globs = written if isinstance(written, dict) else {"include": written}
+        return cls(_pattern(globs.get("include", ())), _pattern(globs.get("exclude", ())))
+
+    def takes(self, name: str, is_folder: bool = False) -> bool:
+        """For a folder, whether anything in it may be taken."""
+        if name.rpartition("/")[2] == ".condapackageignore":  # the engine obeys it, even where it does not copy it
+            return True
+        if self.exclude and self.exclude.fullmatch(name):
+            return False
+        return is_folder or not self.include or bool(self.include.fullmatch(name))
+
+
+def _pattern(globs: Iterable[str]) -> re.Pattern[str] | None:
+    """A glob that matches a folder matches all in it."""
+    expression = "|".join(map(_expression, globs))
+    return re.compile(f"(?:{expression})(?:/.*)?", re.DOTALL) if expression else None
+
+
+def _expression(glob: str) -> str:
+    """In the engine's globs, `*` and `?` match a slash too."""
+    glob = glob.removeprefix("./")
+    if glob in ("", "."):
+        return ".*"
+    parts, depth = [], 0
+    for token in _TOKEN.finditer(glob + "**" if glob.endswith("/") else glob):
+        text = token[0]
+        if token["folders"] or token["any"]:
+            parts.append("(?:.*/)?" if token["folders"] else ".*")
+        elif token["set"]:
+            members = "".join(each if each == "-" else re.escape(each) for each in token["set"])
+            parts.append(f"[{'^' if token['negated'] else ''}{members}]")
+        elif text == "{" or (depth and text in ",}"):
+            depth += {"{": 1, ",": 0, "}": -1}[text]
+            parts.append({"{": "(?:", ",": "|", "}": ")"}[text])
+        else:
+            parts.append("." if text == "?" else re.escape(token["escaped"] or text))
+    return "".join(parts)
