@@ -1,5 +1,6 @@
 """A source's `filter`, read as rattler-build reads it, so that the key covers the files that the build gets."""
 
+import os
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -26,9 +27,15 @@ class Filter(NamedTuple):
         """For a folder, whether anything in it may be taken."""
         if name.rpartition("/")[2] == ".condapackageignore":  # the engine obeys it, even where it does not copy it
             return True
+        name = _bytewise(name)
         if self.exclude and self.exclude.fullmatch(name):
             return False
         return is_folder or not self.include or bool(self.include.fullmatch(name))
+
+
+def _bytewise(text: str) -> str:
+    """One character for each byte, since the engine's `?` matches a byte."""
+    return os.fsencode(text).decode("latin-1")
 
 
 def _pattern(globs: Iterable[str]) -> re.Pattern[str] | None:
@@ -39,7 +46,7 @@ def _pattern(globs: Iterable[str]) -> re.Pattern[str] | None:
 
 def _expression(glob: str) -> str:
     """In the engine's globs, `*` and `?` match a slash too."""
-    glob = glob.removeprefix("./")
+    glob = _bytewise(glob).removeprefix("./")
     if glob in ("", "."):
         return ".*"
     parts, depth = [], 0

@@ -72,7 +72,8 @@ def checkout(url: str, commit: str, options: Options) -> Path:
             _pull_large_files(target)
         _forget_addresses(target / ".git")
 
-    return made_once(cache_dir("sources", "git", digest([commit, options])[:24]), clone)
+    name = commit if len(commit) == 40 else [public_url(url), commit]  # a short name is unique in one repository only
+    return made_once(cache_dir("sources", "git", digest([name, options])[:24]), clone)
 
 
 def is_local(url: str) -> bool:

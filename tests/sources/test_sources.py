@@ -2,14 +2,17 @@
 
 import hashlib
 import io
+import json
 import shutil
 import subprocess
 import tarfile
 
 import pytest
 
-from pipeline.base.errors import PipelineError
+from pipeline.base.errors import NetworkError, PipelineError, UnavailableError
+from pipeline.base.events import silent
 from pipeline.sources import trees
+from pipeline.sources.registries import fetch_package
 from support.projects import text_of
 from support.web import serving
 
@@ -80,6 +83,22 @@ def test_a_download_that_is_cut_short_is_not_kept(project, site):
         with serving(folder, cut_short=cut_short) as url:
             project.recipe("app", f"source: {{url: {url}/demo-1.0.tar.gz, sha256: {sha256}}}", script="cat value")
             assert project.statuses(code=code) == {"app": status}
+
+
+def test_a_private_index_and_an_extra_one_are_both_read(site, monkeypatch, tmp_path):
+    folder, sha256 = site
+    with serving(folder, password="made-up-password") as url:
+        files = [{"url": f"{url}/Demo-1.0-py3-none-any.whl"}, {"url": f"{url}/demo-1.0.tar.gz"}]
+        (folder / "simple/demo/index.html").write_text(json.dumps({"files": files}))
+        monkeypatch.setenv("PIP_INDEX_URL", f"{url}/simple")
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", (tmp_path / "empty").as_uri())
+        with pytest.raises(NetworkError, match="401"):
+            fetch_package("pkg:pypi/demo@1.0", sha256, tmp_path / "got", silent)
+        monkeypatch.setenv("PIP_INDEX_URL", url.replace("//", "//user:made-up-password@") + "/simple")
+        fetch_package("pkg:pypi/demo@1", sha256, tmp_path / "got", silent)
+        assert (tmp_path / "got/demo-1.0.tar.gz").exists()
+        with pytest.raises(UnavailableError, match="has no demo 2"):
+            fetch_package("pkg:pypi/demo@2", sha256, tmp_path / "got", silent)
 
 
 def test_a_package_url_and_a_mirror_come_through_the_configured_index(project, site):

@@ -126,9 +126,25 @@ def test_channels_and_caches_inside_the_source_do_not_count(project):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the script is bash")
 def test_random_filters_take_what_the_engine_takes(tmp_path):
-    names = ["a.c", "b.h", ".x", "a/a.c", "a/b/b.h", "a/b/.x", "ab/c", "b/a/a.c", "b/[a]", "b/a,b"]
+    names = ["a.c", "b.h", ".x", "a/a.c", "a/b/b.h", "a/b/.x", "ab/c", "b/a/a.c", "b/[a]", "b/a,b", "é.h"]
     source, rng = write_files(tmp_path / "src", dict.fromkeys(names, "")), random.Random(1)
-    pieces = ["a", "b", "*", "**", "*.c", "?.h", "a*", "{a,b}", "*.{c,h}", "[!a]*", "[a-b]", r"\[a\]", ".x", "a,b"]
+    pieces = [
+        "a",
+        "b",
+        "*",
+        "**",
+        "*.c",
+        "?.h",
+        "??.h",
+        "a*",
+        "{a,b}",
+        "*.{c,h}",
+        "[!a]*",
+        "[a-b]",
+        r"\[a\]",
+        ".x",
+        "a,b",
+    ]
 
     def globs(least):
         middles = ("/".join(rng.choices(pieces, k=rng.choice((1, 1, 2, 3)))) for _ in range(rng.randint(least, 2)))

@@ -177,6 +177,17 @@ def test_the_distributions_newer_compiler_is_unpacked_once(mirror, compression):
 
 
 @needs_apt
+def test_a_damaged_index_and_toolkit_are_fetched_again(mirror, tmp_path):
+    mirror.offer_distribution("11.8.89")
+    toolchain = cuda.choose("11.5", HERE)
+    (cuda.provide(toolchain) / "include/cuda.h").write_text("changed")
+    lists = list(tmp_path.glob("the cache/apt/**/*_Packages*"))
+    for file in lists:
+        file.write_text("")
+    assert lists and (cuda.provide(toolchain) / "include/cuda.h").read_text() == ""
+
+
+@needs_apt
 def test_a_package_that_differs_from_the_lock_is_refused(mirror):
     mirror.offer_distribution("11.8.89")
     toolchain = cuda.choose("11.5", HERE)
