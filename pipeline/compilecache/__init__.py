@@ -1,1 +1,1 @@
-"""Compiles each file once. `server` runs sccache, `attach` hooks it into a build, and `shim` replaces the compilers."""
+"""Compiles each file once. `shim` replaces the compilers, `attach` hooks it into a build, `server` lends it `store`."""

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import shlex
 import sys
 from collections import Counter
@@ -15,15 +14,15 @@ from pipeline.base.files import remove
 from pipeline.base.tailing import following
 from pipeline.compilecache.server import Endpoint
 from pipeline.compilecache.shim import command
+from pipeline.compilecache.shim.install import C_PACKAGES, RUST_PACKAGES
 from pipeline.compilecache.shim.job import JOURNAL, Settings
 from pipeline.environments.solving import closure
 from pipeline.model.lock import Pin
 from pipeline.model.result import CompileStats
 
 _FOLDER = "compile-cache"
+_MOST_REASONS = 10
 _STEPS = {"hit", "miss", "uncached", "linked"}
-_C_PACKAGES = re.compile(r"(gcc|gxx|binutils|clang|clangxx)(_impl)?(_linux-\w+|-\d+)?")
-_RUST_PACKAGES = re.compile(r"rust(-std-.*)?")
 
 
 def hook(
@@ -37,16 +36,13 @@ def hook(
         job=str(job_dir.absolute()),
         cache=str(cache_dir()),
         run=endpoint.folder,
-        sccache=endpoint.sccache,
-        shared_folder=endpoint.shared_folder,
+        rebuild=endpoint.rebuild,
         cores=endpoint.cores,
         slots_per_compile=min(endpoint.cores, max(1, math.ceil(share))),
         compilers=_compilers(build_environments),
     )
     folder.mkdir()
     (folder / "settings.json").write_text(json.dumps(settings._asdict()))
-    if endpoint.problem:
-        (folder / JOURNAL).write_text(json.dumps(["note", endpoint.problem]) + "\n")
     install = shlex.join(command(sys.executable, "install", str(folder / "settings.json")))
     # The engine runs bash for other ends too, such as packages' link scripts.
     return f'if [ -n "${{BUILD_PREFIX:-}}" ]; then eval "$(SRC_DIR="${{SRC_DIR:-$PWD}}" {install})"; fi\n'
@@ -58,7 +54,7 @@ def stats(job_dir: Path, *, finished: bool = True) -> CompileStats:
     entries = [json.loads(line) for line in journal.read_text().splitlines()] if journal.exists() else []
     counts = Counter(kind for kind, _ in entries)
     notes = list(dict.fromkeys(text for kind, text in entries if kind == "note"))
-    for reason, count in Counter(text for kind, text in entries if kind == "uncached").items():
+    for reason, count in Counter(text for kind, text in entries if kind == "uncached").most_common(_MOST_REASONS):
         notes.append(f"{count} compile{'s' * (count > 1)} did not reach the cache: {reason}")
     if finished and counts["attached"] and not counts.keys() & _STEPS:
         notes.append("no compile reached the cache: it serves only the compilers among the build requirements")
@@ -72,6 +68,6 @@ def counting(job_dir: Path, on_step: Callable[[], None]) -> AbstractContextManag
 
 def _compilers(environments: Sequence[Sequence[Pin]]) -> dict[str, dict[str, str]]:
     """The packages that are the compiler: if one of them changes, nothing is reused. rustc needs gcc only to link."""
-    c = (pin for pins in environments for pin in closure((p.name for p in pins if _C_PACKAGES.fullmatch(p.name)), pins))
-    rust = (pin for pins in environments for pin in pins if _RUST_PACKAGES.fullmatch(pin.name))
+    c = (pin for pins in environments for pin in closure((p.name for p in pins if C_PACKAGES.fullmatch(p.name)), pins))
+    rust = (pin for pins in environments for pin in pins if RUST_PACKAGES.fullmatch(pin.name))
     return {name: {"-".join(pin.triple): pin.sha256 for pin in pins} for name, pins in (("c", c), ("rust", rust))}

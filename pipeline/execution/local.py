@@ -4,10 +4,11 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from pipeline.base import process
+from pipeline.base import process, secrets
 from pipeline.base.events import Emit, Event
 from pipeline.base.platforms import this_platform
 from pipeline.config.project import CompileCacheSettings
@@ -15,6 +16,9 @@ from pipeline.execution.resources import Resources, available
 from pipeline.gpu import suite
 from pipeline.model.task import Outcome, Task
 from pipeline.records.state import State
+
+if TYPE_CHECKING:
+    from pipeline.compilecache.server import Endpoint
 
 EVENT_MARK, OUTCOME_MARK = "\0event ", "\0outcome "
 _START_JOB = "import gc; gc.set_threshold(100_000); from pipeline.building.job import main; main()"
@@ -36,7 +40,7 @@ class LocalExecutor(ExitStack):
         # With the cache, compiles queue for the cores, so more jobs only fill the time that others spend not compiling.
         self.capacity = jobs or self.resources.jobs(2 if self.settings else 1)
         self.expected_jobs = expected_jobs
-        self._endpoint: object = None
+        self._endpoint: Endpoint | None = None
         self._guard = threading.Lock()
         self._stopped = False
 
@@ -64,7 +68,12 @@ class LocalExecutor(ExitStack):
                 return Outcome(error="interrupted")
             compiles = self.resources.compiles(task.job.rendered.compile_memory_gb)
             cores = compiles if self.settings else max(1, compiles // min(self.capacity, self.expected_jobs))
-            request = {"task": task, "endpoint": self._compile_cache(), "cores": cores}
+            request = {
+                "task": task,
+                "endpoint": self._compile_cache(task),
+                "cores": cores,
+                "secrets": secrets.handover(),
+            }
         line = msgspec.json.encode(request) + b"\n"
         argv = [sys.executable, "-Pc", _START_JOB]
         done = process.run(argv, on_line=on_line, check=False, lifeline=True, send=line, abandoned=abandoned)
@@ -76,10 +85,10 @@ class LocalExecutor(ExitStack):
         self._stopped = True
         process.stop_all()
 
-    def _compile_cache(self) -> object:
+    def _compile_cache(self, task: Task) -> "Endpoint | None":
         """Started for the first job that runs, since most runs have none."""
         if self.settings and not self._endpoint:
             from pipeline.compilecache.server import serve
 
             self._endpoint = self.enter_context(serve(self.settings.size, self.settings.shared, *self.resources))
-        return self._endpoint
+        return self._endpoint and msgspec.structs.replace(self._endpoint, rebuild=task.rebuild)

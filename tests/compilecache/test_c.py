@@ -1,4 +1,4 @@
-"""C and C++ through the compile cache, with a real gcc and a real sccache."""
+"""C and C++ through the compile cache, with a real gcc."""
 
 # ruff: noqa: F401, F811 - fixtures are imported
 
@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,7 +17,7 @@ from msgspec.structs import replace
 
 from pipeline.base.errors import ConfigError
 from pipeline.compilecache.shim.preprocessed import stabilise
-from pipeline.compilecache.shim.results import listening
+from pipeline.compilecache.store import Store
 from support.channel_kit import S3_KEYS, minio, new_bucket
 from support.compile_jobs import GCC, endpoint, job, private_cache, serving, toolbox
 
@@ -88,12 +87,26 @@ def test_an_object_that_holds_the_prefix_is_never_shared(endpoint, job):
     assert cell.run(endpoint, script).counts == (1, 0)
 
 
-def test_a_file_that_the_assembler_reads_is_never_stale(endpoint, job):
-    source = '#include <stdio.h>\n__asm__("text: .incbin \\"text\\"; .byte 0");\nextern char text[];\n'
-    for text in ("one", "two"):
-        cell = job(text, {"main.c": source + "int main(void) { puts(text); }", "text": text}).run(endpoint, BUILD)
-        assert cell.output == f"{text}\n"
-        assert ".incbin" in cell.stats.notes[0]
+def test_a_new_value_that_no_code_uses_hits(endpoint, job):
+    for version, counts in (("1.0", (0, 1)), ("1.1", (1, 0))):
+        header = f'#define VALUE "one"\n#define VERSION "{version}"\n'
+        assert job(version, FILES | {"$PREFIX/include/value.h": header}).run(endpoint, BUILD).counts == counts
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("$CC -fstack-usage", "the option -fstack-usage is not understood"),
+        ("$CC -Wa,--noexecstack,-al=listing", "-al=listing is not understood"),
+        ("$CC -Wp,-DA,-MD,a.d", "-Wp,-DA,-MD,a.d is not understood"),
+        ("DEPENDENCIES_OUTPUT=a.d $CC", "the variable DEPENDENCIES_OUTPUT is not understood"),
+        ("mkdir b; echo > b/specs; $CC -Bb/", "specs is not as a compiler among the build requirements installed it"),
+    ],
+)
+def test_what_is_not_understood_is_compiled_and_named(endpoint, job, command, named):
+    cell = job("a", {"a.c": "int a;"}).run(endpoint, f"{command} -c a.c; test -s a.o")
+    assert cell.counts == (0, 0)
+    assert named in cell.stats.notes[0]
 
 
 def test_options_in_a_file_count(endpoint, job):
@@ -151,7 +164,7 @@ def test_memory_limits_how_many_compiles_run_at_once(endpoint, job, tmp_path):
     assembler = f'#!/bin/sh\nmkdir {tmp_path}/busy || exit 1\nsleep 0.2\n$AS "$@"\nrmdir {tmp_path}/busy\n'
     cells = [job(name, {"a.c": f"int {name};", "tools/as": assembler}) for name in "abc"]
     started = [cell.start(endpoint, "chmod +x tools/as; $CC -B tools/ -c a.c", memory_gb=6) for cell in cells]
-    assert [cell.finish(process).counts for cell, process in zip(cells, started, strict=True)] == [(0, 1)] * 3
+    assert [cell.finish(process).status for cell, process in zip(cells, started, strict=True)] == [0] * 3
 
 
 def test_the_package_cache_is_not_written_through_its_hard_links(endpoint, job, toolbox):
@@ -159,47 +172,55 @@ def test_the_package_cache_is_not_written_through_its_hard_links(endpoint, job, 
     assert next(toolbox.glob("bin/*-gnu-gcc")).read_bytes().startswith(b"\x7fELF")
 
 
-def servers_of(endpoint):
-    children = psutil.Process().children(recursive=True)
-    return [p for p in children if p.name() == "sccache" and endpoint.folder in p.environ()["SCCACHE_SERVER_UDS"]]
-
-
 def test_a_dead_server_costs_only_the_hits(endpoint, job):
-    (server,) = servers_of(endpoint)
-    server.kill()
+    Path(endpoint.folder, "socket").unlink()
     cell = job("a", FILES).run(endpoint, BUILD)
     assert cell.output == "one\n"
     assert "stopped answering" in cell.stats.notes[0]
-    assert not listening(Path(endpoint.folder))
 
 
-def test_the_server_dies_with_a_killed_pipeline(private_cache, tmp_path):
+def test_a_killed_pipeline_leaves_no_folder(private_cache, tmp_path):
     long = tmp_path / ("x" * 120)
     long.mkdir()
     code = "from support.compile_jobs import serving\n"
-    code += "with serving() as e: print(e.folder + e.problem, flush=True); input()"
+    code += "with serving() as e: print(e.folder, flush=True); input()"
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "TMPDIR": str(long)}
     with subprocess.Popen(
         [sys.executable, "-c", code], env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as owner:
         folder = Path(owner.stdout.readline().decode().strip())
-        (server,) = psutil.Process(owner.pid).children()
-        assert listening(folder)
+        assert (folder / "socket").is_socket()
         owner.send_signal(signal.SIGKILL)
     for _ in range(3000):
-        if not server.is_running() or server.status() == psutil.STATUS_ZOMBIE:
+        if not folder.exists():
             break
         time.sleep(0.01)
-    else:
-        pytest.fail("the server is still running")
     assert not folder.exists()
 
 
-def test_two_runs_at_once_use_one_cache_and_later_runs_hit(endpoint, job):
-    job("a", FILES).run(endpoint, BUILD)
+def test_overlapping_runs_share_results_at_once(endpoint, job):
     with serving() as other:
+        assert job("a", FILES).run(endpoint, BUILD).counts == (0, 1)
         assert job("b", FILES).run(other, BUILD).counts == (1, 0)
-    assert job("c", FILES).run(endpoint, BUILD).counts == (1, 0)
+
+
+def test_a_rebuild_replaces_a_wrong_result_here_and_in_the_shared_cache(private_cache, job, tmp_path, monkeypatch):
+    team, other = tmp_path / "team", FILES | {"$PREFIX/include/value.h": '#define VALUE "wrong"\n'}
+    with serving(team) as running:
+        job("right", FILES).run(running, BUILD)
+        (right,) = (path.name for path in team.glob("*/*/??/*"))
+        job("other", other).run(running, BUILD)
+        (wrong,) = {path.name for path in team.glob("*/*/??/*")} - {right}
+        store = Store("1G", str(team))
+        store.put(right, store.get(wrong))
+        assert job("misled", FILES).run(running, BUILD).output == "wrong\n"
+        rebuilt = job("rebuilt", FILES).run(replace(running, rebuild=True), BUILD)
+        assert (rebuilt.counts, rebuilt.output) == ((0, 1), "one\n")
+    for machine, shared in (("cache", ""), ("another machine", team)):
+        monkeypatch.setenv("PIPELINE_CACHE_DIR", str(tmp_path / machine))
+        with serving(shared) as running:
+            cell = job(f"on-{machine[:5]}", FILES).run(running, BUILD)
+        assert (cell.counts, cell.output) == ((1, 0), "one\n")
 
 
 def test_the_size_cap_evicts(private_cache, job, tmp_path):
@@ -216,7 +237,7 @@ def test_a_shared_folder_serves_another_machine_and_survives_damage(private_cach
         with serving(tmp_path / "team") as running:
             assert job(machine[:5], FILES).run(running, BUILD).counts == counts
         if machine == "b":
-            (entry,) = (tmp_path / "team").rglob("*.result*")
+            (entry,) = (tmp_path / "team").glob("*/*/??/*")
             entry.write_bytes(entry.read_bytes()[:-9])
 
 
@@ -250,7 +271,9 @@ LINES = st.tuples(st.sampled_from(['# 7 "{}" 2', 'puts("{}");', '#pragma message
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.lists(LINES, max_size=8))
 def test_only_line_markers_lose_the_jobs_paths(lines):
-    cell = SimpleNamespace(stable=lambda text: text.replace("/job", "/stable"))
+    cell = SimpleNamespace(stable_bytes=lambda text: text.replace(b"/job", b"/stable"))
     text = "\n".join(form.format(path) for form, path in lines)
-    expected = "\n".join(form.format(cell.stable(path) if form.startswith("# ") else path) for form, path in lines)
+    expected = "\n".join(
+        form.format(path.replace("/job", "/stable") if form.startswith("# ") else path) for form, path in lines
+    )
     assert stabilise(cell, text.encode()).text.decode() == expected

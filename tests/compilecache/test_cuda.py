@@ -8,12 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.base.platforms import this_platform
 from pipeline.environments import installing
 from pipeline.environments.channels import CONDA_FORGE
 from pipeline.environments.solving import Solver
-from pipeline.toolchains import cuda
-from support.compile_jobs import BuildJob, endpoint, private_cache
+from support.compile_jobs import BuildJob, cuda_toolbox, endpoint, private_cache
 
 pytestmark = pytest.mark.cuda
 
@@ -36,14 +34,7 @@ STEPS = 6  # the front end and the host compiler, and for each architecture cicc
 
 @pytest.fixture
 def toolbox():
-    """For each CUDA version, its prefix and the files that the pipeline adds to it."""
-    toolchain = cuda.choose("11.8", this_platform())
-    stand_in = cuda.stand_in_files(cuda.provide(toolchain), toolchain, "11.8", this_platform())
-    twelve = ["gxx_linux-64 13.*", "cuda-nvcc_linux-64 12.9.*", "cuda-cuobjdump 12.9.*", "cmake", "ninja"]
-    return {
-        "11.8": (installing.tool(["gxx_linux-64 10.*", "cmake", "ninja"]), stand_in),
-        "12.9": (installing.tool(twelve), {}),
-    }
+    return {version: cuda_toolbox(version) for version in ("11.8", "12.9")}
 
 
 @pytest.fixture(params=["11.8", "12.9"])
@@ -126,50 +117,32 @@ def test_an_edit_to_host_code_alone_is_seen(endpoint, job):
         job(str(status), FILES | {"k.cu": source}).run(endpoint, f"{COMPILE}; nvcc k.o; ./a.out", status=status)
 
 
-COUNTING = """\
-#!/bin/sh
-case " $* " in *" -E "*"/k.cu "*) echo >> "$SRC_DIR/passes";; esac
-exec "$($CXX -print-prog-name=cc1plus)" "$@"
-"""
-SHY = KERNEL.replace("#include <scale.h>", "#include <scale.h>\n#ifdef __CUDA_ARCH__\nINCLUDE\n#endif")
-TRIPLE = "#undef SCALE\n#define SCALE 3\n"
-
-
 def test_cells_with_the_same_files_preprocess_them_once(endpoint, job):
-    files = FILES | {"counting/cc1plus": COUNTING, "passes": ""}
+    files = FILES | {"k.cu": "#include <cub/block/block_reduce.cuh>\n#include <cuda_fp16.h>\n" + KERNEL}
     cells = [job(python, files | {f"$PREFIX/include/python{python}/Python.h": python}) for python in ("3.9", "3.10")]
-    script = f"chmod +x counting/*; {COMPILE} -Xcompiler -Bcounting/ -I$PREFIX/include/python$PKG_VERSION"
+    script = f"{COMPILE} -I$PREFIX/include/python$PKG_VERSION"
     for cell, process in [(cell, cell.start(endpoint, script)) for cell in cells]:
         cell.finish(process)
-    work = sorted((cell.counts, len((cell.work / "passes").read_text())) for cell in cells)
-    assert work == [((0, STEPS), 3), ((STEPS, 0), 0)]
+    work = sorted((cell.counts, '"direct"' in (cell.folder / "compile-cache/journal").read_text()) for cell in cells)
+    assert work == [((0, STEPS), False), ((STEPS, 0), True)]
     assert len({(cell.work / "k.o").read_bytes() for cell in cells}) == 1
 
 
 @pytest.mark.parametrize("job", ["12.9"], indirect=True)
 @pytest.mark.parametrize(
-    ("include", "added"),
+    ("command", "named"),
     [
-        ("#include <tuning.h>", "early/tuning.h"),
-        ('#include "tuning.h"', "tuning.h"),
-        ("#define NAME(stem) <stem##ing.h>\n#include NAME(tun)", "early/tuning.h"),
-        ("#if __has_include(<new/flag.h>)\n" + TRIPLE + "#endif", "$PREFIX/include/new/flag.h"),
-        ('#define HAS(x) __has_include(x)\n#if 1 && \\\n HAS("../up.h")\n' + TRIPLE + "#endif", "../up.h"),
+        ("nvcc --keep", "--keep"),
+        ("NVCC_APPEND_FLAGS=--keep nvcc", "--keep"),
+        ("echo -Xptxas --legacy-bar-warp-wide-behavior > more; nvcc --options-file more", "-Xptxas --legacy-bar"),
+        ("nvcc -Xcompiler -O2,-fstack-usage", "-fstack-usage"),
+        ("PTXAS_FLAGS=-O1 nvcc", "PTXAS_FLAGS"),
     ],
-    ids=["in an earlier folder", "beside the source", "named by a macro", "only asked about", "above the source"],
 )
-def test_a_header_that_appears_is_seen(endpoint, job, device_code, include, added):
-    files = FILES | {"k.cu": SHY.replace("INCLUDE", include), "$PREFIX/include/tuning.h": ""}
-    script = COMPILE.replace("nvcc", "nvcc -Iearly")
-    before = job("before", files).run(endpoint, script)
-    assert device_code(job("after", files | {added: TRIPLE}).run(endpoint, script)) != device_code(before)
-
-
-def test_the_time_of_a_compile_is_its_own(endpoint, job):
-    for year, seconds in ((1970, 0), (1971, 32_000_000)):
-        cell = job(str(year), FILES | {"k.cu": "const char* built() { return __DATE__; }"})
-        cell.run(endpoint, f"SOURCE_DATE_EPOCH={seconds} {COMPILE}")
-        assert f" {year}\0".encode() in (cell.work / "k.o").read_bytes()
+def test_what_is_not_understood_is_compiled_and_named(endpoint, job, command, named):
+    cell = job("a", FILES).run(endpoint, f"{command} -I$PREFIX/include -c k.cu; test -s k.o")
+    assert cell.counts == (0, 0)
+    assert named in cell.stats.notes[0]
 
 
 def test_the_header_that_prevents_sharing_is_named(endpoint, job):

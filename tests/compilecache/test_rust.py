@@ -3,52 +3,40 @@
 # ruff: noqa: F401, F811 - fixtures are imported
 
 from support.compile_jobs import endpoint, job, private_cache, toolbox
+from support.compile_samples import manifest
 
 TOOLS = ["rust_linux-64"]
 
 
-def manifest(name, rest=""):
-    return f'[package]\nname = "{name}"\nversion = "1.0.0"\nedition = "2021"\n{rest}\n'
-
-
 FILES = {
-    "Cargo.toml": manifest("app", '[features]\ngpu = []\n[dependencies]\ntop = { path = "top" }'),
-    "src/main.rs": 'fn main() { println!("{}", top::text()); }',
-    "top/Cargo.toml": manifest("top", '[dependencies]\nbase = { path = "../base" }\nshader = { path = "../shader" }'),
-    "top/src/lib.rs": 'pub fn text() -> String { format!("{} {}", base::text(), shader::load!()) }',
-    "top/kernel.glsl": "1",
+    "Cargo.toml": manifest("app", "top", "shaded") + "[features]\ngpu = []\n",
+    "src/main.rs": 'fn main() { println!("{} {}", top::text(), shaded::VALUE); }',
+    "top/Cargo.toml": manifest("top", "../base"),
+    "top/src/lib.rs": "pub fn text() -> u8 { base::MADE }",
     "base/Cargo.toml": manifest("base"),
-    "base/build.rs": """fn main() {
-        let file = std::env::var("OUT_DIR").unwrap() + "/made.rs";
-        std::fs::write(file, std::env::var("MADE").unwrap_or("1".into())).unwrap();
-    }""",
-    "base/src/lib.rs": """mod part;
-        pub fn text() -> String {
-            let made = include!(concat!(env!("OUT_DIR"), "/made.rs"));
-            format!("{} {} {}", part::VALUE, made, option_env!("SETTING").unwrap_or("1"))
-        }""",
-    "base/src/part.rs": "pub const VALUE: u8 = 1;",
-    "shader/Cargo.toml": manifest("shader", "[lib]\nproc-macro = true"),
-    "shader/src/lib.rs": """#[proc_macro]
-        pub fn load(_: proc_macro::TokenStream) -> proc_macro::TokenStream {
-            std::fs::read_to_string("top/kernel.glsl").unwrap().parse().unwrap()
-        }""",
+    "base/build.rs": 'fn main() { std::fs::write(std::env::var("OUT_DIR").unwrap() + "/made.rs", "1").unwrap(); }',
+    "base/src/lib.rs": 'pub const MADE: u8 = include!(concat!(env!("OUT_DIR"), "/made.rs"));',
+    "shaded/Cargo.toml": manifest("shaded", "../shader"),
+    "shaded/src/lib.rs": "pub const VALUE: u8 = shader::load!();",
+    "shader/Cargo.toml": manifest("shader") + "[lib]\nproc-macro = true\n",
+    "shader/src/lib.rs": """use proc_macro::TokenStream;
+        #[proc_macro] pub fn load(_: TokenStream) -> TokenStream { "2".parse().unwrap() }""",
 }
 RUN = "CARGO_HOME=$PWD/.cargo cargo run --release --offline --quiet"
 
 
-def test_crates_are_shared_between_features_and_never_stale(endpoint, job):
+def test_crates_without_macros_are_shared_between_features(endpoint, job):
     first = job("none", FILES).run(endpoint, RUN)
-    assert (first.counts, first.output, first.stats.notes) == ((0, 2), "1 1 1 1\n", ())
+    note = "1 compile did not reach the cache: it uses a procedural macro, which can read anything"
+    assert (first.counts, first.output, first.stats.notes) == ((0, 2), "1 2\n", (note,))
     gpu = f"export CARGO_TARGET_${{CONDA_RUST_TARGET}}_LINKER=$GCC; {RUN} --features gpu"  # with a linker of its own
     second = job("gpu", FILES).run(endpoint, gpu)
-    assert (second.counts, second.output) == ((2, 0), "1 1 1 1\n")
+    assert (second.counts, second.output) == ((2, 0), "1 2\n")
     assert second.run(endpoint, gpu).counts == (0, 0), "Cargo finds the restored files fresh"
 
-    for name, change, variables, output in (
-        ("module", {"base/src/part.rs": "pub const VALUE: u8 = 2;"}, "", "2 1 1 1\n"),
-        ("generated", {}, "MADE=2", "1 2 1 1\n"),
-        ("variable", {}, "SETTING=2", "1 1 2 1\n"),
-        ("read-by-macro", {"top/kernel.glsl": "2"}, "", "1 1 1 2\n"),
-    ):
-        assert job(name, FILES | change).run(endpoint, f"{variables} {RUN}").output == output
+
+def test_an_option_that_is_not_understood_is_named(endpoint, job):
+    files = {"Cargo.toml": manifest("a"), "src/lib.rs": ""}
+    cell = job("a", files).run(endpoint, "cargo rustc --offline -- -Cllvm-args=-inline-threshold=9")
+    assert cell.counts == (0, 0)
+    assert "the option -Cllvm-args -inline-threshold=9 is not understood" in cell.stats.notes[0]

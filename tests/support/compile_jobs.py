@@ -7,9 +7,11 @@ import subprocess
 
 import pytest
 
+from pipeline.base.platforms import this_platform
 from pipeline.compilecache import attach, server
 from pipeline.environments import installing
 from pipeline.model.lock import Pin
+from pipeline.toolchains import cuda
 
 GCC = ["gxx_linux-64 13.*", "make", "cmake", "ninja"]
 
@@ -17,6 +19,16 @@ GCC = ["gxx_linux-64 13.*", "make", "cmake", "ninja"]
 def pins_of(prefix):
     records = (json.loads(path.read_bytes()) for path in prefix.glob("conda-meta/*.json"))
     return [Pin("conda-forge", r["subdir"], r["fn"], r["sha256"], depends=tuple(r["depends"])) for r in records]
+
+
+def cuda_toolbox(version):
+    """A prefix, and the files that the pipeline adds to it."""
+    if version == "12.9":
+        specs = ["gxx_linux-64 13.*", "cuda-nvcc_linux-64 12.9.*", "cuda-cuobjdump 12.9.*", "cmake", "ninja"]
+        return installing.tool(specs), {}
+    toolchain = cuda.choose(version, this_platform())
+    stand_in = cuda.stand_in_files(cuda.provide(toolchain), toolchain, version, this_platform())
+    return installing.tool(["gxx_linux-64 10.*", "cmake", "ninja"]), stand_in
 
 
 @pytest.fixture
@@ -97,8 +109,10 @@ class BuildJob:
         )
 
     def finish(self, process, status=0):
+        """A `status` of None allows any."""
         self.output = process.communicate(timeout=300)[0]
-        assert process.returncode == status, self.output
+        assert status in (None, process.returncode), self.output
+        self.status = process.returncode
         self.stats = attach.stats(self.folder)
         self.counts = (self.stats.hits, self.stats.misses)
         return self

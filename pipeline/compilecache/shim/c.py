@@ -1,48 +1,29 @@
-"""gcc and clang: the key is the compiler, the preprocessed source and the options that act after preprocessing."""
+"""gcc and clang: the key is the compiler, the options, the preprocessed source and the files that it came from."""
 
 import hashlib
+import os
 import re
 import shlex
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.compilecache.shim import results
-from pipeline.compilecache.shim.job import STABLE_ROOT, Call, Job, NotACompile, Uncacheable, file_digest, key, show
-from pipeline.compilecache.shim.preprocessed import stabilise
+from pipeline.compilecache.shim import assembly, results
+from pipeline.compilecache.shim.allowed import c as allowed
+from pipeline.compilecache.shim.allowed import not_understood
+from pipeline.compilecache.shim.job import STABLE_ROOT, Call, Job, NotACompile, Uncacheable, key, show
+from pipeline.compilecache.shim.preprocessed import Preprocessed, layout_digest, require_complete, stabilise
 
-_SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|C|c\+\+|cu|S)")
 _PROBE = re.compile(r"(^|/)(conftest\.\w+$|CMakeScratch/|CMakeTmp/|CMake\w+Compiler(Id|ABI)\.|meson-private/)")
-_QUESTIONS = {"-E", "-M", "-MM", "-###", "-fsyntax-only", "--dryrun", "-dryrun", "--version"}
-_PREPROCESSOR = (
-    "-I",
-    "-D",
-    "-U",
-    "-isystem",
-    "-iquote",
-    "-idirafter",
-    "-include",
-    "-imacros",
-    "-isysroot",
-    "--sysroot",
-)
-_DEPENDENCIES = ("-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ")
-_LINKER = ("-L", "-l", "-Wl,", "-Xlinker")
-_IGNORED = (*_PREPROCESSOR, *_DEPENDENCIES, *_LINKER)
-_TAKES_VALUE = {*_PREPROCESSOR, "-MF", "-MT", "-MQ", "-L", "-l", "-Xlinker", "-o", "-x", "-B", "--param", "-target"}
-_UNCACHEABLE = re.compile(
-    r"""-(S|v|H|time|MJ.*|aux-info|-?save-temps.*|-?specs.*|-config.*|-coverage|gsplit-dwarf|include-pch|Xclang)
-    |-(Xassembler|Xpreprocessor|Wa,-a.*|-serialize-diagnostics|-offload.*|-cuda.*|-hip.*|x(?!c$|c\+\+$).*)
-    |-(Wp,(.*,)?-)?(P|d[A-Z]+)(,.*)?
-    |-m(arch|tune|cpu)=native
-    |-f(profile-.*|auto-profile.*|test-coverage|branch-probabilities|plugin.*|module.*|dump-.*|stack-usage|sycl.*
-        |callgraph-info.*|opt-info.*|save-optimization-record.*|time-.*|record-.*|debug-macro|deps-.*|openmp-targets.*
-        |directives-only|preprocessed)""",
-    re.VERBOSE,
-)
-"""Options with which the compiler reads or writes more than a source and an object, or looks at the machine."""
-_COMPILER_VARIABLES = ("GCC_EXEC_PREFIX", "COMPILER_PATH", "CCC_OVERRIDE_OPTIONS")
+_QUESTIONS = {"-E", "-M", "-MM", "-###", "-fsyntax-only", "--dryrun", "-dryrun", "--version", "-", "/dev/null"}
 _CONDA_PREFIX_MAP = re.compile(rf"-fdebug-prefix-map=.*={STABLE_ROOT}(-prefix|/[^/]+)")
+_SETTINGS_FILE = re.compile(r"(?:Reading specs from|Configuration file:) (.*)")
+_RESPONSE_WORD = re.compile(r"""(?:[^\s\\'"]|\\.|'(?:[^\\']|\\.)*'|"(?:[^\\"]|\\.)*")+""", re.DOTALL)
+_QUOTING = re.compile(r"""\\(.)|'((?:[^\\']|\\.)*)'|"((?:[^\\"]|\\.)*)\"""", re.DOTALL)
+
+Option = list[str]
+"""A flag, with its value if that is an argument of its own. Or a source file."""
 
 
 class Compiled(NamedTuple):
@@ -53,25 +34,29 @@ class Compiled(NamedTuple):
     """Those that the preprocessor read."""
 
 
+class _Compiler(NamedTuple):
+    is_clang: bool
+    identity: object
+
+
 def compile_cached(job: Job, call: Call, scratch: Path) -> int:
     arguments = list(_expanded(call.argv[1:], call.cwd))
     require_compile(arguments, call.cwd)
-    compiled = compile_object(job, call.with_arguments(arguments))
+    compiled = compile_object(job, call.with_arguments(arguments), scratch)
     show(compiled.messages)
     return compiled.status
 
 
 def require_compile(arguments: list[str], cwd: Path) -> None:
-    sources = [str(cwd / argument) for argument in arguments if _SOURCE.fullmatch(argument)]
-    if not sources or _QUESTIONS.intersection(arguments) or any(map(_PROBE.search, sources)):
+    files = [str(cwd / argument) for argument in arguments if not argument.startswith("-")]
+    compiles = "-c" in arguments or any(map(allowed.SOURCE.fullmatch, files))
+    if not compiles or _QUESTIONS.intersection(arguments) or any(map(_PROBE.search, files)):
         raise NotACompile
 
 
-def compile_object(job: Job, call: Call) -> Compiled:
-    options = [option for option in _options(call.argv[1:]) if not _CONDA_PREFIX_MAP.fullmatch(option[0])]
+def compile_object(job: Job, call: Call, scratch: Path) -> Compiled:
+    options = understood(call.argv[1:])
     flags = {option[0] for option in options}
-    if refused := next((option for option in options if _UNCACHEABLE.fullmatch("".join(option))), None):
-        raise Uncacheable(f"the option {' '.join(refused)}")
     sources = [flag for flag, *_ in options if not flag.startswith("-")]
     if "-c" not in flags or len(sources) != 1:
         raise Uncacheable("one call compiles and links, or compiles several files")
@@ -79,8 +64,11 @@ def compile_object(job: Job, call: Call) -> Compiled:
     output = "".join(named[-1])[2:] if named else Path(sources[0]).with_suffix(".o").name
     if output == "-" or output.startswith("/dev/"):
         raise NotACompile
+    if not allowed.SOURCE.fullmatch(sources[0]):
+        raise not_understood(f"a source file named *{Path(sources[0]).suffix}")
     if sources[0].endswith(".cu"):
         raise Uncacheable("CUDA is cached only when nvcc compiles it")
+    compiler = _compiler(job, call)
     options = [option for option in options if option not in named and option != ["-c"]]
     if flags & {"-MD", "-MMD"}:  # their defaults come from `-o`, which the preprocessor does not get
         if not any(flag.startswith("-MF") for flag in flags):
@@ -89,58 +77,100 @@ def compile_object(job: Job, call: Call) -> Compiled:
             options.append(["-MQ", output])
 
     arguments = [*job.prefix_maps(), *(part for option in options for part in option)]
-    digest, files = _preprocess(job, call.with_arguments([*arguments, "-E"]))
-    step = key(
-        *_compiler(job, call),
-        [_described(job, option, call.cwd) for option in options if not option[0].startswith(_IGNORED)],
-        job.stable(str(call.cwd)) if any(flag.startswith("-g") for flag in flags) else "",
-        digest,
+    # Without this option, gcc's preprocessor reads the header in whose place its compiler takes a precompiled one.
+    source = _preprocess(
+        job, call.with_arguments([*arguments, "-E", *([] if compiler.is_clang else ["-fpch-preprocess"])])
     )
-    compiler = call.with_arguments([*arguments, "-c", "-o", output])
-    return Compiled(*results.once(job, step, [call.cwd / output], compiler.capture), step, files)
+    files = [call.cwd / name for name in source.files]
+    optimises_at_link = any(flag.startswith("-flto") for flag in flags)
+    step = key(
+        compiler.identity,
+        [list(map(job.stable, option)) for option in options if _acts_after_preprocessing(option[0])],
+        job.stable(str(call.cwd)) if optimises_at_link or any(flag.startswith("-g") for flag in flags) else "",
+        hashlib.sha256(source.text).hexdigest(),
+        list(map(layout_digest, files)),
+    )
+
+    # GNU as can list what it read. clang's cannot, and gcc would record the request in an object for LTO.
+    report = None if compiler.is_clang or optimises_at_link else scratch / "assembler.d"
+    arguments += ["-pipe", "-Xassembler", f"--MD={report}"] if report else []
+
+    def verify() -> None:
+        job.require_unchanged(file for file in files if scratch not in file.parents)
+        if _assembler_read(report, Path(sources[0]).name, source) if report else assembly.may_read_files(source.code):
+            raise Uncacheable(assembly.REASON)
+
+    compile_ = call.with_arguments([*arguments, "-c", "-o", output]).capture
+    return Compiled(*results.once(job, step, [call.cwd / output], compile_, verify), step, source.files)
+
+
+def understood(arguments: list[str], *, also: str = "") -> list[Option]:
+    """The options, less conda's prefix maps: they hold the package's version, and the job's own replace them."""
+    remaining = iter(arguments)
+    options = [[flag, next(remaining, "")] if flag in allowed.TAKES_VALUE else [flag] for flag in remaining]
+    for option in options:
+        if option[0].startswith(("-", "@")) and option != [also] and not allowed.understands(option):
+            raise not_understood(f"the option {' '.join(option)}")
+    return [option for option in options if not _CONDA_PREFIX_MAP.fullmatch(option[0])]
 
 
 def identity(job: Job, call: Call) -> object:
     """The compiler and all its options, as they would read in any job."""
-    options = (option for option in _options(call.argv[1:]) if not _CONDA_PREFIX_MAP.fullmatch(option[0]))
-    return *_compiler(job, call), [_described(job, option, call.cwd) for option in options]
+    options = understood(call.argv[1:], also="-E")
+    return _compiler(job, call).identity, [list(map(job.stable, option)) for option in options]
 
 
-def _compiler(job: Job, call: Call) -> tuple[object, ...]:
-    return job.settings.compilers["c"], Path(call.argv[0]).name, [call.env.get(name) for name in _COMPILER_VARIABLES]
+def _acts_after_preprocessing(flag: str) -> bool:
+    return not any(flag in words for words in (allowed.PREPROCESSOR, allowed.DEPENDENCY_FILE, allowed.LINKER))
 
 
-def _preprocess(job: Job, preprocessor: Call) -> tuple[str, list[str]]:
-    """The source's digest and its files. This also writes the dependency file, with the job's real paths."""
+def _compiler(job: Job, call: Call) -> _Compiler:
+    """Asks the driver which programs it would run and which settings it read. Each must be the compiler's own."""
+    variables = allowed.VARIABLES.of(job, call.env)
+    listing = call.with_arguments(["-###", *call.argv[1:]])._replace(env=call.env | {"LC_ALL": "C"}).capture()
+    if listing.returncode:
+        raise Uncacheable("the compiler would not list its steps")
+    lines = os.fsdecode(listing.stderr).splitlines()
+    commands = [shlex.split(line) for line in lines if line.startswith(" ") and line != " (in-process)"]
+    if any("-include-pch" in command for command in commands):  # clang's driver found one beside an `-include`
+        raise Uncacheable("it uses a precompiled header")
+    programs = [shutil.which(name, path=call.env.get("PATH")) or name for name, *_ in commands]
+    settings = [found[1] for found in map(_SETTINGS_FILE.fullmatch, lines) if found]
+    for file in (call.executable, *programs, *settings):
+        job.require_packaged(file)
+    parts = [Path(os.path.realpath(file)).name for file in (*programs, *settings)]
+    is_clang = any(command[1:2] == ["-cc1"] for command in commands)
+    return _Compiler(is_clang, (job.settings.compilers["c"], Path(call.argv[0]).name, parts, variables))
+
+
+def _preprocess(job: Job, preprocessor: Call) -> Preprocessed:
+    """This also writes the dependency file, with the job's real paths."""
     with job.slots(1):
         if (done := preprocessor.capture()).returncode:
             raise Uncacheable("the preprocessor failed on its own")
         source = stabilise(job, done.stdout)
-        return hashlib.sha256(source.text).hexdigest(), source.files
+        require_complete(source)
+    return source
 
 
-def _described(job: Job, option: list[str], cwd: Path) -> list[str]:
-    """An option as it enters the key: with the content of the file that it names, or of the programs under `-B`."""
-    text = "".join(option)
-    if text.startswith("-B"):
-        files = [cwd / text[2:] / name for name in ("as", "cc1", "cc1plus", "specs")]
-    else:
-        files = [cwd / text.rpartition("=")[2]] if text.startswith("-f") and "=" in text else []
-    return [job.stable(text), *(file_digest(file) for file in files if file.is_file())]
-
-
-def _options(arguments: list[str]) -> Iterator[list[str]]:
-    remaining = iter(arguments)
-    for argument in remaining:
-        yield [argument, next(remaining, "")] if argument in _TAKES_VALUE else [argument]
+def _assembler_read(report: Path, name: str, source: Preprocessed) -> bool:
+    """Whether it read any file. It also lists the source's name, which the compiler gives it only to record."""
+    listed = os.fsdecode(report.read_bytes()).replace("\\\n", " ").partition(": ")[2].strip()
+    is_only_recorded = not name.endswith(".S") and os.fsencode(f'\\"{name}\\"') not in source.text
+    return bool(listed) and not (is_only_recorded and listed.replace("\\ ", " ") == name)
 
 
 def _expanded(arguments: list[str], cwd: Path) -> Iterator[str]:
     for argument in arguments:
         if argument.startswith("@") and (file := cwd / argument[1:]).is_file():
-            try:
-                yield from _expanded(shlex.split(file.read_text()), cwd)
-            except (ValueError, RecursionError):
-                raise Uncacheable(f"cannot read the options in {file.name}") from None
+            text = os.fsdecode(file.read_bytes())
+            if _RESPONSE_WORD.sub("", text).strip():
+                raise not_understood(f"the quoting in {file.name}")
+            yield from _expanded([_QUOTING.sub(_unquoted, word) for word in _RESPONSE_WORD.findall(text)], cwd)
         else:
             yield argument
+
+
+def _unquoted(quoted: re.Match[str]) -> str:
+    """Unlike a shell, compilers take a backslash as an escape inside both kinds of quote."""
+    return quoted[1] or re.sub(r"(?s)\\(.)", r"\1", quoted[2] or quoted[3] or "")

@@ -9,15 +9,20 @@ import sys
 from pathlib import Path
 
 from pipeline.compilecache.shim import command
-from pipeline.compilecache.shim.job import INSIDE, STABLE_ROOT, Job, key
+from pipeline.compilecache.shim.job import INSIDE, STABLE_ROOT, Job, key, stamp
 
+C_PACKAGES = re.compile(r"(gcc|gxx|binutils|clang|clangxx)(_impl)?(_linux-\w+|-\d+)?|conda-gcc-specs")
+RUST_PACKAGES = re.compile(r"rust(-std-.*)?")
+_PROGRAM_OR_SETTINGS = re.compile(r"(^|/)(bin|libexec)/|(specs|\.cfg)$")
 _C_COMPILER = re.compile(r"(.+-linux-\w+-)?(gcc|g\+\+|cc|c\+\+|clang|clang\+\+)(-\d+)?")
 _WITHOUT_MACRO_MAPS = re.compile(r"gcc_impl_[^-]+-[^-]+-[4-7]\.|clang-[4-9]\.")
 _MARK = "# Stands in for the program beside it, during one build of the pipeline.\n"
 
 # Links and probes are many and short, so they do not wait for Python to start.
 _COMPILER = """\
-if [[ -z ${inside} && " $* " =~ \\.(c|cc|cpp|cxx|C|c\\+\\+|cu|S)\\ |\\ @ ]]; then exec {shim} {real} "$0" "$@"; fi
+if [[ -z ${inside} && " $* " =~ \\.(c|cc|cpp|cxx|C|c\\+\\+|cu|S)\\ |\\ (@|-c\\ ) ]]; then
+  exec {shim} {real} "$0" "$@"
+fi
 {inside}=1 exec -a "$0" {real} "$@"
 """
 _RUSTC_WRAPPER = """\
@@ -60,13 +65,7 @@ def install(settings_file: Path) -> str:
     places |= dict.fromkeys(host.glob("lib/python*/site-packages"), f"{STABLE_ROOT}-prefix/site-packages")
     places |= dict.fromkeys(host.glob("include/python3*"), f"{STABLE_ROOT}-prefix/python-include")
     spellings = {str(spelling): name for place, name in places.items() for spelling in (place, place.resolve())}
-    settings = job.settings._replace(
-        compilers=compilers,
-        places={place: spellings[place] for place in sorted(spellings, key=len)},
-        maps_macros=not any(map(_WITHOUT_MACRO_MAPS.match, compilers["c"])),
-    )
     state = job.folder / f"{key(str(build))[:12]}.json"
-    state.write_text(json.dumps(settings._asdict()))
 
     def shim(driver: str) -> str:
         return shlex.join(command(sys.executable, driver, str(state)))
@@ -80,6 +79,13 @@ def install(settings_file: Path) -> str:
                 _replace(path, _COMPILER, shim=shim("c"), inside=INSIDE)
         for path in (build / "bin/nvcc", build / "cuda/bin/nvcc"):
             _replace(path, _COMPILER, shim=shim("nvcc"), inside=INSIDE)
+    settings = job.settings._replace(
+        compilers=compilers,
+        places={place: spellings[place] for place in sorted(spellings, key=len)},
+        packaged=_packaged(build, [*compilers["c"], *compilers["rust"]]),
+        maps_macros=not any(map(_WITHOUT_MACRO_MAPS.match, compilers["c"])),
+    )
+    state.write_text(json.dumps(settings._asdict()))
     if not compilers["rust"]:
         return ""
     _replace(build / "bin/cargo", _CARGO, job=shlex.quote(job.settings.job), root=STABLE_ROOT)
@@ -88,11 +94,26 @@ def install(settings_file: Path) -> str:
     return f"export RUSTC_WRAPPER={shlex.quote(str(wrapper))} CARGO_INCREMENTAL=0\n"
 
 
+def _packaged(build: Path, packages: list[str]) -> dict[str, list[int]]:
+    files, has_clang = [], any(package.startswith("clang") for package in packages)
+    for package in packages:
+        name = package.rsplit("-", 2)[0]
+        if C_PACKAGES.fullmatch(name) or name == "rust" or has_clang:  # its settings come with the sysroot, for one
+            listed = json.loads((build / "conda-meta" / f"{package}.json").read_bytes())["files"]
+            files += [build / file for file in listed if _PROGRAM_OR_SETTINGS.search(file)]
+    files += [_moved(file) for file in files]
+    return {os.path.realpath(file): stamp(file) for file in files if file.is_file()}
+
+
+def _moved(program: Path) -> Path:
+    return program.with_name(f".{program.name}.real")
+
+
 def _replace(program: Path, template: str, **values: str) -> None:
     """The program stays in its folder, where it finds its files. A link to it needs nothing: it leads to the shim."""
     if program.is_symlink() or not program.is_file():
         return
-    real = program.with_name(f".{program.name}.real")
+    real = _moved(program)
     with program.open("rb") as stream:
         replaced = _MARK.encode() in stream.read(1000)
     if not replaced:

@@ -7,8 +7,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -33,14 +33,15 @@ class Settings(NamedTuple):
     job: str
     cache: str
     run: str
-    sccache: str
-    shared_folder: str
+    rebuild: bool
     cores: int
     slots_per_compile: int
     compilers: dict[str, dict[str, str]]
     """For `c` and `rust`, the packages that make up the compiler, with their SHA-256."""
     places: dict[str, str] = {}  # noqa: RUF012 - never changed
     """Folders whose paths differ between jobs, outermost first, each with the name that it has in all of them."""
+    packaged: dict[str, list[int]] = {}  # noqa: RUF012 - never changed
+    """The programs and settings that those packages installed, by real path, each with its `stamp` of that time."""
     maps_macros: bool = True
     """Whether the C compiler has `-ffile-prefix-map`."""
 
@@ -84,11 +85,12 @@ class Call(NamedTuple):
 class Job:
     def __init__(self, state: Path) -> None:
         self.settings = Settings(**json.loads(state.read_bytes()))
+        self.began = time.time_ns()
         self.folder = state.parent
         self.run = Path(self.settings.run)
         self.places = dict(self.settings.places)
         self.journal: list[list[str]] = []
-        """What this process has recorded."""
+        """What this process has recorded, for a hit in direct mode to record again."""
         self.spellings = {os.fsencode(path) for path in (self.settings.job, os.path.realpath(self.settings.job))}
         # pip and `build` copy a project to a temporary folder with a random name.
         temporary = Path(os.environ.get("TMPDIR", "/tmp"))
@@ -112,6 +114,23 @@ class Job:
                     return place + path.removeprefix(name)
         return path
 
+    def portable(self, path: str) -> str:
+        """The stable form of a path that another job must find again."""
+        if (back := self.real(stable := self.stable(path))) != path and os.path.realpath(back) != os.path.realpath(
+            path
+        ):
+            raise Uncacheable(f"{Path(path).name} lies where another job would not find it")
+        return stable
+
+    def stable_bytes(self, text: bytes) -> bytes:
+        return os.fsencode(self.stable(os.fsdecode(text)))
+
+    def real_bytes(self, text: bytes) -> bytes:
+        """The reverse of `stable_bytes`."""
+        for place, name in reversed(self.places.items()):
+            text = text.replace(os.fsencode(name), os.fsencode(place))
+        return text
+
     @property
     def is_reversible(self) -> bool:
         """Whether `real` undoes `stable`: no two folders have one name."""
@@ -130,17 +149,30 @@ class Job:
     def is_named_in(self, content: bytes) -> bool:
         return any(spelling in content for spelling in self.spellings)
 
-    def record(self, kind: str, text: str = "") -> None:
-        self.journal.append([kind, text])
+    def require_packaged(self, file: str) -> None:
+        """The packages' hashes stand for a compiler's files. They say nothing of one that a script put there."""
+        if self.settings.packaged.get(os.path.realpath(file)) != stamp(file):
+            raise Uncacheable(f"{Path(file).name} is not as a compiler among the build requirements installed it")
+
+    def require_unchanged(self, files: Iterable[Path]) -> None:
+        """A file that was written during the compile may have been read in two states."""
+        for file in files:
+            with suppress(OSError):
+                if file.is_file() and self.began <= file.stat().st_mtime_ns <= time.time_ns():
+                    raise Uncacheable(f"{file.name} changed during the compile")
+
+    def record(self, kind: str, text: str = "", *, replayed: bool = True) -> None:
+        if replayed:
+            self.journal.append([kind, text])
         with (self.folder / JOURNAL).open("a") as journal:
             journal.write(json.dumps([kind, text]) + "\n")
 
-    def program_digest(self, path: Path) -> str:
-        """The digest of a large file that does not change, read once a job."""
-        status = path.stat()
-        memo = self.folder / key(str(path), status.st_ino, status.st_size, status.st_mtime_ns)
+    def large_file_digest(self, path: Path) -> str:
+        """The digest of a large file, which is read once a job unless it changes."""
+        status = path.stat()  # other jobs change the ctime of a package's file, by linking to it
+        memo = self.folder / key(str(path), stamp(path), status.st_ctime_ns if status.st_nlink == 1 else 0)
         with self.exclusive(memo.name):
-            if not memo.exists():
+            if not (memo.exists() and memo.stat().st_size):
                 memo.write_text(file_digest(path))
             return memo.read_text()
 
@@ -180,6 +212,12 @@ def key(*parts: object) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def stamp(file: str | Path) -> list[int]:
+    """What changes when a file is written to or replaced."""
+    status = Path(file).stat()
+    return [status.st_ino, status.st_size, status.st_mtime_ns]
 
 
 def show(messages: bytes) -> None:

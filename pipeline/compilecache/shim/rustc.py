@@ -1,163 +1,191 @@
 """rustc: the key is the compiler, its options, the crates used, and the files and variables that it says it read.
 
 Rust has no search path for modules, so a crate reads the same files as last time unless one of them changed. That
-list is kept too, and a hit runs no compiler at all.
+list is kept as a manifest, and a hit runs no compiler at all. `crates` covers what rustc does not report.
 """
 
+import json
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from pipeline.compilecache.shim import results
+from pipeline.compilecache.shim import assembly, crates, results
+from pipeline.compilecache.shim.allowed import not_understood
+from pipeline.compilecache.shim.allowed import rustc as allowed
 from pipeline.compilecache.shim.job import Call, Job, NotACompile, Uncacheable, file_digest, key, show
 
-_TAKES_VALUE = {"-C", "-L", "-l", "-Z", "--extern", "--crate-name", "--crate-type", "--out-dir", "--emit", "--target"}
-_UNCACHEABLE = re.compile(
-    r"-C(incremental=.*|profile-.*|target-cpu=native|save-temps.*|split-debuginfo=(un)?packed)|-Z.*|@.*"
-)
-_IGNORED = re.compile(r"-L|--out-dir|--diagnostic-width|-C(linker|link-args?)=")
-"""A library crate is not linked, and what it takes from the search path enters the key by content."""
 _OUTPUTS = {"dep-info": "{}.d", "metadata": "lib{}.rmeta", "link": "lib{}.rlib"}
-_NOT_DATA = re.compile(r".*\.rs|build_env\.sh|conda_build\.(sh|log)|\..*")
-"""Sources are listed by rustc, and the rest is the engine's."""
-_LOCATIONS = ("OUT_DIR", "CARGO_MANIFEST_DIR", "CARGO_MANIFEST_PATH")
-"""Variables through which a crate finds files to include. Any other's value enters the key as it is."""
+_LOCATIONS = ("OUT_DIR", "CARGO_MANIFEST_DIR")
+"""Variables through which a crate finds files to include."""
+_INCLUDE_FROM = rb'include(?:_str|_bytes)?!\s*[({]\s*(?:\w+::)*concat!\s*\(\s*(?:\w+::)*env!\s*\(\s*"%s"'
+
+
+class _Manifest(NamedTuple):
+    """What one compile of a crate read. Paths are stable ones."""
+
+    files: list[str]
+    variables: list[str]
+    locations: list[str]
+    """Those of `variables` that only say where files to include are, so that the job's path in them does not count."""
+    bundles: bool = False
+    """Whether it holds a static library from the search path."""
 
 
 def compile_cached(job: Job, call: Call, scratch: Path) -> int:
     options = list(_options(call.argv[1:]))
-
-    def values(flag: str) -> list[str]:
-        return [value for name, value in options if name == flag]
-
-    emitted = ",".join(values("--emit")).split(",")
-    if Path(call.executable).name != "rustc" or "dep-info" not in emitted or not values("--crate-name"):
+    values = {name: [value for other, value in options if other == name] for name, _ in options}
+    emitted = set(",".join(values.get("--emit", ())).split(","))
+    if Path(call.executable).name != "rustc" or "dep-info" not in emitted or "--crate-name" not in values:
         raise NotACompile
     if "-" in call.argv:  # a build script's probe, on standard input
         raise NotACompile
-    suffix = "".join(value.partition("=")[2] for value in values("-C") if value.startswith("extra-filename="))
-    folder, stem = call.cwd / values("--out-dir")[-1], values("--crate-name")[-1] + suffix
-    dep_info, macro_key = folder / f"{stem}.d", folder / f"lib{stem}.so.key"
-    macro_key.unlink(missing_ok=True)
-    if refused := next(filter(_UNCACHEABLE.fullmatch, map("".join, options)), None):
-        raise Uncacheable(f"the option {refused.partition('=')[0]}")
     call = call.with_arguments([*(f"--remap-path-prefix={a}={b}" for a, b in job.places.items()), *call.argv[1:]])
-    crate = key(
-        _compiler(job, call),
-        job.stable(str(call.cwd)),
-        [_described(job, call, *option, values("-L")) for option in options if not _IGNORED.match("".join(option))],
-        {name: job.stable(value) for name, value in call.env.items() if name.startswith(("CARGO_PKG_", "RUSTC_BOOT"))},
-        _data_files(call) if job.is_named_in(bytes(call.cwd)) else [],  # a registry's crates never change
-    )
+    # What is linked reads the job's libraries and holds its rpath, so it is always made anew.
+    outcome = ("linked", "")
+    if values.get("--crate-type") in (["lib"], ["rlib"]):
+        try:
+            library = _Library(job, call, options, values, emitted)
+        except Uncacheable as reason:
+            outcome = ("uncached", str(reason))
+        else:
+            with job.exclusive(library.key):
+                return 0 if library.restore() else library.compile()
+    with job.slots():
+        status = call.run()
+    job.record(*outcome)
+    return status
 
-    if values("--crate-type") not in (["lib"], ["rlib"]) or not set(emitted) <= set(_OUTPUTS):
-        # What is linked reads the job's libraries and holds its rpath, so it is always made anew.
-        with job.slots():
-            status = call.run()
-        job.record("linked")
-        if status == 0 and values("--crate-type") == ["proc-macro"]:
-            macro_key.write_text(_with_sources(job, call, crate, _portable(job, dep_info)))
-        return status
 
-    outputs = [folder / _OUTPUTS[kind].format(stem) for kind in emitted if kind != "dep-info"]
-    with job.exclusive(crate):
-        if (known := results.get(job, crate)) and (
-            found := results.fetch(job, _with_sources(job, call, crate, known.files[0]))
-        ):
-            results.restore(found, outputs)
-            dep_info.write_bytes(_local(job, known.files[0]))
-            job.record("hit")
-            show(_local(job, found.messages))
-            return 0
-        messages = b""
-        with job.slots(), call.start(stderr=subprocess.PIPE) as child:
+class _Library:
+    def __init__(
+        self, job: Job, call: Call, options: list[tuple[str, str]], values: dict[str, list[str]], emitted: set[str]
+    ) -> None:
+        if unknown := emitted.difference(_OUTPUTS):
+            raise not_understood(f"the option --emit={min(unknown)}")
+        self.job, self.call = job, call
+        self.key = key(
+            _compiler(job, call),
+            job.stable(str(call.cwd)),
+            [self._described(name, value) for name, value in options if name not in allowed.IGNORED],
+        )
+        self.search_path = crates.SearchPath(job, call.cwd, values.get("-L", []))
+        folder = call.cwd / values["--out-dir"][-1]
+        stem = values["--crate-name"][-1] + values.get("-Cextra-filename", [""])[-1]
+        self.dep_info, *self.outputs = (
+            folder / name.format(stem) for kind, name in _OUTPUTS.items() if kind in emitted
+        )
+
+    def restore(self) -> bool:
+        job = self.job
+        stored = results.get(job, self.key)
+        if not (found := stored and results.fetch(job, self._result_key(_Manifest(*json.loads(stored.files[0]))))):
+            return False
+        dep_info, *files = found.files
+        results.restore(found._replace(files=[job.real_bytes(dep_info), *files]), [self.dep_info, *self.outputs])
+        for output in self.outputs:
+            crates.vouch_for(job, output)
+        job.record("hit")
+        show(job.real_bytes(found.messages))
+        return True
+
+    def compile(self) -> int:
+        job, messages = self.job, b""
+        with job.slots(), self.call.start(stderr=subprocess.PIPE) as child:
             for line in child.stderr or ():
-                show(line)  # at once: Cargo starts the dependents when it reads that the metadata is written
+                if b'"emit":"metadata"' in line:  # Cargo starts the dependents as soon as it reads this
+                    with suppress(Uncacheable, OSError):
+                        self._manifest()
+                        crates.vouch_for(job, self.outputs[0])
+                show(line)
                 messages += line
         if child.returncode == 0:
-            read = _portable(job, dep_info)
-            result = results.Result(_stable(job, messages), [path.read_bytes() for path in outputs])
-            results.store(job, _with_sources(job, call, crate, read), result)
-            results.put(job, crate, results.Result(b"", [read]))
+            try:
+                self._store(messages)
+            except (Uncacheable, OSError) as reason:
+                job.record("uncached", str(reason))
         return child.returncode
+
+    def _store(self, messages: bytes) -> None:
+        job, manifest = self.job, self._manifest()
+        for output in self.outputs:
+            crates.vouch_for(job, output)
+        if (rlib := self.outputs[-1]).suffix == ".rlib" and self.search_path.is_bundled_in(rlib):
+            manifest = manifest._replace(bundles=True)
+        step = self._result_key(manifest)
+        job.require_unchanged([*map(self._path, manifest.files), *self.search_path.libraries])
+        files = [job.stable_bytes(self.dep_info.read_bytes()), *(path.read_bytes() for path in self.outputs)]
+        results.store(job, step, results.Result(job.stable_bytes(messages), files))
+        results.put(job, self.key, results.Result(b"", [json.dumps(manifest).encode()]))
+
+    def _manifest(self) -> _Manifest:
+        """From the report that rustc has written. Raises Uncacheable if the crate may have read more."""
+        report = os.fsdecode(self.dep_info.read_bytes())
+        files = [name.replace("\\ ", " ") for name in re.findall(r"(?m)^(?!# )(.+):$", report)]
+        sources = b"\n".join((self.call.cwd / name).read_bytes() for name in files)
+        if assembly.may_read_files(sources):
+            raise Uncacheable(assembly.REASON)
+        locations = [
+            name
+            for name in _LOCATIONS
+            if 0 < len(re.findall(_INCLUDE_FROM % name.encode(), sources)) == sources.count(f'"{name}"'.encode())
+        ]
+        return _Manifest(
+            list(map(self.job.portable, files)), re.findall(r"(?m)^# env-dep:([^=\n]+)", report), locations
+        )
+
+    def _result_key(self, manifest: _Manifest) -> str:
+        """From what the files and variables of `manifest` hold now."""
+        job, paths = self.job, list(map(self._path, manifest.files))
+        values = {name: self.call.env.get(name) for name in manifest.variables}
+        archives = self.search_path.archives() if manifest.bundles else []
+        return key(
+            self.key,
+            manifest,
+            [(path.is_file() and file_digest(path), _other_module_file(path).exists()) for path in paths],
+            {
+                name: job.stable(value) if value and name in manifest.locations else value
+                for name, value in values.items()
+            },
+            [(job.stable(str(archive)), job.large_file_digest(archive)) for archive in archives],
+        )
+
+    def _path(self, name: str) -> Path:
+        return self.call.cwd / self.job.real(name)
+
+    def _described(self, name: str, value: str) -> list[str]:
+        """An option as it enters the key: with the content of the crate that it names."""
+        if name.startswith(("-", "@")) and not allowed.understands(name, value):
+            raise not_understood(f"the option {name} {value}".strip())
+        if name == "--extern" and "=" in value:
+            crate, _, path = value.partition("=")
+            return [name, crate, crates.dependency_digest(self.job, self.call.cwd / path)]
+        return [self.job.stable(name), self.job.stable(value)]
 
 
 def _options(arguments: list[str]) -> Iterator[tuple[str, str]]:
     remaining = iter(arguments)
     for argument in remaining:
-        if argument in _TAKES_VALUE:
-            yield argument, next(remaining, "")
-        elif argument[:2] in _TAKES_VALUE:
-            yield argument[:2], argument[2:]
+        if argument in allowed.TAKES_VALUE:
+            name, value = argument, next(remaining, "")
+        elif argument[:2] in allowed.TAKES_VALUE:
+            name, value = argument[:2], argument[2:]
         else:
-            yield argument.partition("=")[::2] if argument.startswith("--") else (argument, "")
+            name, value = argument.partition("=")[::2] if argument.startswith("--") else (argument, "")
+        yield f"-C{value}".partition("=")[::2] if name == "-C" else (name, value)
 
 
 def _compiler(job: Job, call: Call) -> object:
-    """A recipe may bring a rustc of its own, so the packages alone do not say which one this is."""
-    memo = job.folder / key(call.executable, call.env.get("PATH"), call.env.get("RUSTUP_TOOLCHAIN"))
-    with job.exclusive(memo.name):
-        if not memo.exists():
-            memo.write_bytes(call.with_arguments(["-vV"]).capture().stdout)
-        return [job.settings.compilers["rust"], memo.read_text()]
+    """Its packages, and the names of the crates that come with it, to which a script may have added a target's."""
+    job.require_packaged(program := shutil.which(call.executable, path=call.env.get("PATH")) or call.executable)
+    crates_ = sorted(path.name for path in Path(program).resolve().parents[1].glob("lib/rustlib/*/lib/*"))
+    return job.settings.compilers["rust"], crates_, allowed.VARIABLES.of(job, call.env)
 
 
-def _described(job: Job, call: Call, name: str, value: str, search_path: list[str]) -> list[str]:
-    """An option as it enters the key: with the content of the crate, static library or target that it names."""
-    files = []
-    if name == "--extern" and "=" in value:
-        value, _, path = value.partition("=")
-        # A macro library differs between jobs in its rpath alone, so the key that it was compiled from stands for it.
-        files = [marker if (marker := call.cwd / f"{path}.key").exists() else call.cwd / path]
-    elif name == "-l" and value.startswith("static"):
-        library = value.partition("=")[2].partition(":")[0]
-        folders = [call.cwd / re.sub(r"^[a-z]+=", "", entry) for entry in search_path]
-        files = [file for f in folders for file in (f / f"lib{library}.a", f / library) if file.is_file()]
-        if not files:
-            raise Uncacheable(f"the static library {library} is not on the search path")
-    elif name == "--target" and value.endswith(".json"):
-        files = [call.cwd / value]
-    return [job.stable(name), job.stable(value), *map(file_digest, files)]
-
-
-def _data_files(call: Call) -> list[tuple[str, str]]:
-    """The files beside a crate that is being worked on. A macro may read them, a shader for one, and not say so."""
-    root = Path(call.env.get("CARGO_MANIFEST_DIR", call.cwd))
-    found = []
-    for folder, folders, names in os.walk(root):
-        if "CACHEDIR.TAG" in names:  # Cargo's output
-            folders.clear()
-            continue
-        folders[:] = (name for name in folders if not name.startswith("."))
-        files = (Path(folder, name) for name in names if not _NOT_DATA.fullmatch(name))
-        found += [(str(file.relative_to(root)), file_digest(file)) for file in files if file.is_file()]
-    return sorted(found)
-
-
-def _with_sources(job: Job, call: Call, crate: str, dep_info: bytes) -> str:
-    """The whole key, from what the files and variables that `dep_info` lists hold now."""
-    text = os.fsdecode(_local(job, dep_info))
-    files = [call.cwd / name.replace("\\ ", " ") for name in re.findall(r"^([^#\n].*):$", text, re.MULTILINE)]
-    variables = {name: call.env.get(name) for name in re.findall(r"^# env-dep:([^=\n]+)", text, re.MULTILINE)}
-    return key(
-        crate,
-        [(job.stable(str(file)), file.is_file() and file_digest(file)) for file in files],
-        {name: job.stable(value) if value and name in _LOCATIONS else value for name, value in variables.items()},
-    )
-
-
-def _portable(job: Job, dep_info: Path) -> bytes:
-    return _stable(job, dep_info.read_bytes())
-
-
-def _stable(job: Job, text: bytes) -> bytes:
-    return os.fsencode(job.stable(os.fsdecode(text)))
-
-
-def _local(job: Job, text: bytes) -> bytes:
-    """The reverse of `_stable`."""
-    for place, name in reversed(job.places.items()):
-        text = text.replace(os.fsencode(name), os.fsencode(place))
-    return text
+def _other_module_file(path: Path) -> Path:
+    """A module is `name.rs` or `name/mod.rs`, and it is an error if both exist."""
+    return path.parent.with_name(f"{path.parent.name}.rs") if path.name == "mod.rs" else path.with_suffix("") / "mod.rs"

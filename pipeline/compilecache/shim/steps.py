@@ -6,9 +6,9 @@ import shutil
 import threading
 from pathlib import Path
 
+from pipeline.compilecache.shim.allowed.nvcc import DEVICE_TOOLS
 from pipeline.compilecache.shim.job import Call, Job, Uncacheable
 
-DEVICE_TOOLS = ("cudafe++", "cicc", "ptxas")
 DEPENDENCY_STEP = "-- Filter Dependencies -- > "
 _SOURCE_NAME = re.compile(r'--(orig_src_\w+ |ident=)"[^"]*"')
 """Where nvcc passes the source's path only for it to be recorded."""
