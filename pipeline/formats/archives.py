@@ -27,9 +27,6 @@ class SizeLimit:
             raise PipelineError(f"{self.archive.name} unpacks to more than {limit}, which is the limit: split it")
 
 
-Allowance = SizeLimit
-
-
 def require_within_limits(archive: Path) -> None:
     """For a download that an engine will unpack. Any other kind of file passes, and so does a damaged archive."""
     limit = SizeLimit(archive)

@@ -3,7 +3,6 @@
 import os
 import random
 import shutil
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -115,35 +114,15 @@ def test_a_damaged_checkout_and_package_are_fetched_again(project, tmp_path):
         assert [text_of(job, name) for name, job in project.build().items()] == ["121.25"] * 2
 
 
-@pytest.fixture
-def cargo(tmp_path):
-    """A Cargo folder with one crate, laid out as Cargo does it."""
-    source = write_files(tmp_path / "registry/src/index/a-b-1.0.0-rc.1", FILES)
-    (archive := tmp_path / f"registry/cache/index/{source.name}.crate").parent.mkdir(parents=True)
-    subprocess.run(["tar", "czf", archive, source.name], cwd=source.parent, check=True)
-    write_files(tmp_path, {"registry/index/index/.cache/3/a/a-b": f'{{"cksum": "{sha256_file(archive)}"}}'})
-    (source / ".cargo-ok").touch()
-    return source, archive
-
-
-def test_a_crate_is_restored_from_its_archive_or_left_for_cargo_to_fetch(tmp_path, cargo, next_run):
-    source, archive = cargo
-    for damage in DAMAGE:
-        damage(source / "sub/b")
+def test_a_damaged_crate_is_left_for_cargo_to_fetch_again(tmp_path, next_run):
+    names = ("registry/cache/index/a-b-1.0.0-rc.1.crate", "registry/cache/index/a-b-2.0.0.crate")
+    good, bad = (write_files(tmp_path, {name: "first"}) / name for name in names)
+    write_files(tmp_path, {"registry/index/index/.cache/3/a/a-b": f'{{"cksum": "{sha256_file(good)}"}}'})
+    for damage in (lambda file: file.write_text(""), edit_in_secret):  # before it has a seal, and after
+        damage(bad)
         next_run()
         crates.mend(tmp_path)
-        assert holds(source, FILES) and archive.exists() and (source / ".cargo-ok").exists()
-    archive.write_bytes(archive.read_bytes()[:-1])
-    (source / "a").unlink()
-    crates.mend(tmp_path)
-    assert not archive.exists() and not (source / ".cargo-ok").exists()
-
-
-def test_a_changed_git_dependency_is_left_for_cargo_to_check_out(tmp_path):
-    commit(checkout := tmp_path / "git/checkouts/dep-1/abc", FILES)
-    (mark := checkout / ".cargo-ok").touch()
-    crates.mend(tmp_path)
-    assert mark.exists()
-    (checkout / "a").unlink()
-    crates.mend(tmp_path)
-    assert not mark.exists()
+        assert good.exists() and not bad.exists()
+        bad.write_text("first")
+        crates.mend(tmp_path)
+        assert bad.exists()

@@ -55,9 +55,6 @@ def describe(
         }
         steps.append(step)
         build = {key: value for key, value in meta.get_section("build").items() if key != "run_exports"}
-        extra = {
-            key: value for key, value in meta.get_section("extra").items() if key not in ("final", "parent_recipe")
-        }
         documents.append(
             {
                 "package": {"name": name, "version": step["version"]},
@@ -66,7 +63,7 @@ def describe(
                 "requirements": step["requirements"],
                 "tests": step["tests"],
                 "about": meta.get_section("about"),
-                "extra": extra,
+                "extra": _extra(top, written),
                 "staging_caches": [each | {"build": specs.plain(top.get_section("build"))} for each in staging],
                 "conda_build": {
                     "output": specs.plain({k: v for k, v in written.items() if k not in ("requirements", "build")}),
@@ -77,6 +74,15 @@ def describe(
             }
         )
     return {"staging": staging, "outputs": steps, "documents": documents}
+
+
+def _extra(top: Any, output: Document) -> Document:
+    """conda-build drops an output's own `extra`. Its `pipeline` keys add to the recipe's, or override them."""
+    shared, own = top.get_section("extra"), output.get("extra") or {}
+    extra = {key: value for key, value in (shared | own).items() if key not in ("final", "parent_recipe")}
+    if isinstance(shared.get("pipeline"), dict) and isinstance(own.get("pipeline"), dict):
+        extra["pipeline"] = shared["pipeline"] | own["pipeline"]
+    return extra
 
 
 class _Specs:
