@@ -1,10 +1,12 @@
 """The one way to run another program: its output is kept, and neither it nor its children outlive the call."""
 
+import math
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 _KEPT_LINES = 200_000
 _ASK_SECONDS = 0.3
+_SWEEP_SECONDS = 1
 _running: set["subprocess.Popen[bytes]"] = set()
 
 
@@ -40,12 +43,14 @@ def run(
     lifeline: bool = False,
     send: bytes = b"",
     abandoned: Callable[[], bool] | None = None,
+    sweep: Callable[[int | None], None] | None = None,
 ) -> Completed:
     """Run a program to its end. With `check`, a failure raises an error that quotes its last lines.
 
     With `lifeline`, its standard input is a pipe that closes when this process dies: see `die_with_parent`.
     `send` is written to that pipe first, which keeps credentials off the disk and the command line.
-    `abandoned` is asked now and then, in place of a `timeout`, whether to end the program.
+    `abandoned` is asked now and then, whether to end the program.
+    `sweep` is called now and then with the program's process id, and with None once it has ended.
     """
     try:
         child = subprocess.Popen(
@@ -60,16 +65,27 @@ def run(
     except OSError as error:
         raise PipelineError(f"cannot run {argv[0]}: {error.strerror}") from None
     lines: deque[str] = deque(maxlen=_KEPT_LINES)
-    timed_out = threading.Event()
+    timed_out, swept, ending = threading.Event(), threading.Event(), threading.Lock()
 
     def watch() -> None:
+        pause = _ASK_SECONDS if abandoned else _SWEEP_SECONDS if sweep else timeout
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while child.returncode is None and not timed_out.is_set():
             try:
-                child.wait(_ASK_SECONDS if abandoned else timeout)
+                child.wait(pause)
             except subprocess.TimeoutExpired:
-                if not abandoned or abandoned():
+                if time.monotonic() >= deadline or (abandoned and abandoned()):
                     timed_out.set()
-        _kill_tree(child)  # also on success: a stray background process would hold the pipe open
+                elif sweep:
+                    sweep(child.pid)
+        end()  # also on success: a stray background process would hold the pipe open
+
+    def end() -> None:
+        with ending:
+            _kill_tree(child)
+            if sweep and not swept.is_set():
+                sweep(None)
+                swept.set()
 
     _running.add(child)
     with child:
@@ -85,7 +101,7 @@ def run(
                     on_line(line)
             child.wait()
         finally:
-            _kill_tree(child)
+            end()
             _running.discard(child)
     if check and child.returncode:
         outcome = f"ran past {timeout:g} s" if timed_out.is_set() else f"failed with exit code {child.returncode}"

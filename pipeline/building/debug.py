@@ -1,5 +1,6 @@
 """`pipeline debug`: a cell's build environment, with its sources in place and its script not run."""
 
+import os
 import shlex
 import sys
 from collections.abc import Iterator, Mapping
@@ -7,10 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from pipeline.base.cache import job_folder
 from pipeline.base.errors import PipelineError
 from pipeline.base.events import Progress, silent
-from pipeline.building.workspace import build_environ, lay_out
+from pipeline.building.workspace import build_launch, lay_out
 from pipeline.checking.packages import Packages
 from pipeline.engines.choice import engine_named
 from pipeline.environments.installing import download
@@ -33,17 +36,21 @@ def debug_shell(job: Job, upstream: Mapping[str, str], command: str | None, prog
         for environment in job.environments:
             if environment.is_for_building:
                 download(environment.downloads, job.channels, progress)
-        workspace = lay_out(
-            job, folder, Packages(upstream, job.toolchains, folder, progress), available().cores, "", progress
-        )
-        environ = build_environ(workspace)
-        activation = engine_named(job.rendered.engine).prepare_shell(workspace, environ, silent)
-        if sys.platform == "win32":
-            argv = ["cmd.exe", "/d", *(("/c", f'"{activation}" && {command}') if command else ("/k", str(activation)))]
-        else:
-            start = folder / "debug.sh"
-            hook, activate = shlex.quote(environ.pop("BASH_ENV")), shlex.quote(str(activation))
-            start.write_text(f'. {hook}\n. {activate} > /dev/null\nPS1="(debug) \\W\\$ "\n')
-            scripted = f". {shlex.quote(str(start))}; {command or 'exec bash'}"
-            argv = ["bash", "-c", scripted] if command or not sys.stdin.isatty() else ["bash", "--rcfile", str(start)]
-        yield Shell(argv, activation.parent, environ)
+        packages = Packages(upstream, job.toolchains, folder, progress)
+        workspace = lay_out(job, folder, packages, available().cores, "", progress)
+        with build_launch(workspace, packages.toolkits) as launch:
+            activation = engine_named(job.rendered.engine).prepare_shell(workspace, launch, silent)
+            variables = {"TERM": os.environ.get("TERM", "dumb"), **launch.variables}
+            arguments = _shell(Path(variables.pop("BASH_ENV")), activation, command)
+            argv, environ = replace(launch.starting(*arguments), cwd=activation.parent, variables=variables).prepare()
+            yield Shell(argv, activation.parent, environ)
+
+
+def _shell(hook: Path, activation: Path, command: str | None) -> list[str]:
+    if sys.platform == "win32":
+        return ["cmd.exe", "/d", *(("/c", f'"{activation}" && {command}') if command else ("/k", str(activation)))]
+    start = hook.with_name("debug.sh")
+    set_up, activate = shlex.quote(str(hook)), shlex.quote(str(activation))
+    start.write_text(f'. {set_up}\n. {activate} > /dev/null\nPS1="(debug) \\W\\$ "\n')
+    scripted = f". {shlex.quote(str(start))}; {command or 'exec bash'}"
+    return ["bash", "-c", scripted] if command or not sys.stdin.isatty() else ["bash", "--rcfile", str(start)]

@@ -6,21 +6,27 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from pipeline.base import secrets
 from pipeline.base.errors import PipelineError
 from pipeline.base.joblog import JobLog
-from pipeline.building.workspace import build_environ, lay_out
+from pipeline.building.workspace import build_launch, lay_out
 from pipeline.checking.packages import Packages
 from pipeline.compilecache import attach
 from pipeline.compilecache.server import Endpoint
 from pipeline.engines.choice import engine_named
+from pipeline.engines.protocol import Watcher, Workspace
 from pipeline.environments.channels import channel_secrets
 from pipeline.environments.installing import download
+from pipeline.isolation.bubblewrap import sandbox
+from pipeline.isolation.launch import Launch
 from pipeline.isolation.registries import network_settings
+from pipeline.isolation.remedies import Remedies
 from pipeline.model.job import Job
 from pipeline.model.lock import Environment
 from pipeline.model.package import Isolation
-from pipeline.planning.keys import differing_variables, variables_of
+from pipeline.planning.keys import require_same_machine_inputs, variables_of
 
 
 class Products(NamedTuple):
@@ -40,8 +46,7 @@ def run_scripts(
             download(environment.downloads, job.channels, log.progress)
 
     log.phase("fetch")
-    if differing := differing_variables(job):
-        raise PipelineError(f"the recipe reads {', '.join(differing)}: give the worker the client's value")
+    require_same_machine_inputs(job)
     hook = attach.hook(endpoint, folder, job.pins("build"), job.rendered.compile_memory_gb) if endpoint else ""
     with ThreadPoolExecutor(1) as background:
         downloading = background.submit(fetch, (each for each in job.environments if each.is_for_building))
@@ -50,16 +55,24 @@ def run_scripts(
         # For the checks, which try again and report a failure.
         background.submit(fetch, (each for each in job.environments if each.role in ("run", "test")))
         log.phase("install")
-        try:
-            with attach.counting(folder, log.compiled):
-                files = engine_named(job.rendered.engine).build(workspace, build_environ(workspace), log)
-        except PipelineError as error:
-            raise PipelineError(f"{error}:\n{log.excerpt()}") from None
+        with build_launch(workspace, packages.toolkits) as launch, attach.counting(folder, log.compiled):
+            files = _build(workspace, replace(launch, writable=(Path(endpoint.folder),) if endpoint else ()), log)
     if absent := [file.name for file in files if not file.exists()]:
         raise PipelineError(f"the engine did not write {', '.join(absent)}, which the recipe renders")
     for file in files:  # rattler-build writes them for their owner alone, whatever the umask
         file.chmod(folder.stat().st_mode & 0o666)
-    return Products(files, sorted((folder / "wheels").glob("*.whl")), Isolation())
+    isolation = Isolation(sandbox=bool(launch.bubblewrap), network=launch.network or not launch.bubblewrap)
+    return Products(files, sorted((folder / "wheels").glob("*.whl")), isolation)
+
+
+def _build(workspace: Workspace, launch: Launch, log: JobLog) -> list[Path]:
+    if not launch.bubblewrap:
+        log.line(f"note: no sandbox hides the machine's files and network: {sandbox(workspace.job.channels).problem}")
+    output = Remedies(launch, log.line, "`requirements.build`, or open it with `extra.pipeline.host_paths`")
+    try:
+        return engine_named(workspace.job.rendered.engine).build(workspace, launch, Watcher(log.phase, output.line))
+    except PipelineError as error:
+        raise PipelineError("\n".join([f"{error}:", log.excerpt(), *output.advice])) from None
 
 
 def remember_secrets(job: Job) -> None:

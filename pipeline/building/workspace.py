@@ -1,8 +1,10 @@
 """Lays out a job's folder: copies of its recipe and sources, its locked channels, and its script's environment."""
 
+import os
 import shlex
 import sys
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from pipeline.base import yamltext
@@ -11,11 +13,15 @@ from pipeline.base.files import digest
 from pipeline.checking.packages import Packages
 from pipeline.config.pins import variant_key
 from pipeline.config.project import RECIPE_FILES
-from pipeline.engines.environ import engine_environ
 from pipeline.engines.lockedchannels import pins_package, write_channels
 from pipeline.engines.protocol import Workspace
-from pipeline.isolation.registries import cargo_home, network_settings
+from pipeline.isolation.cargo import own_cargo_home
+from pipeline.isolation.confining import confined, needs_network
+from pipeline.isolation.hostpaths import host_paths
+from pipeline.isolation.launch import Launch
+from pipeline.isolation.registries import network_settings
 from pipeline.model.job import Job
+from pipeline.planning.keys import variables_of
 from pipeline.planning.specs import cuda_version
 from pipeline.sources import remote, trees
 
@@ -41,7 +47,11 @@ def lay_out(job: Job, folder: Path, packages: Packages, cores: int, hook: str, p
     # rattler-build would not give a staging script the pins that it reads.
     values = {key: job.cell.variant[key] for key in job.cell.forced} | job.cell.values
     variables = {variant_key(key): value for key, value in values.items() if variant_key(key) not in taken}
-    variables |= {"CPU_COUNT": str(cores), "PIPELINE_WHEELS": str(folder / "wheels"), "CARGO_HOME": str(cargo_home())}
+    variables |= {
+        "CPU_COUNT": str(cores),
+        "PIPELINE_WHEELS": str(folder / "wheels"),
+        "CARGO_HOME": str(folder / "cargo"),
+    }
     (folder / "wheels").mkdir()
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     # rattler-build exports the values again, in quotes that would run a `$(...)` in them.
@@ -60,15 +70,38 @@ def lay_out(job: Job, folder: Path, packages: Packages, cores: int, hook: str, p
         pins={name: pin.spec for name, pin in pins.items()},
         environments=environments,
         variables=variables,
-        secrets=(*network_settings(), *(() if sys.platform == "win32" else ("BASH_ENV",))),
+        secrets=(
+            *(network_settings() if _has_network(job) else ()),
+            *(() if sys.platform == "win32" else ("BASH_ENV",)),
+        ),
     )
 
 
-def build_environ(workspace: Workspace) -> dict[str, str]:
-    folder = Path(workspace.folder)
-    driver = cuda_version(workspace.job.cell, workspace.job.rendered)
-    pins = (pin for held in workspace.environments.values() for pin in held)
-    return engine_environ(folder, pins, driver) | {"BASH_ENV": str(folder / "hook.sh")}
+@contextmanager
+def build_launch(workspace: Workspace, toolkits: Sequence[Path]) -> Iterator[Launch]:
+    """The world of the job's scripts. `toolkits` are the CUDA folders that its environments point at."""
+    job, folder = workspace.job, Path(workspace.folder)
+    pins = [pin for held in workspace.environments.values() for pin in held]
+    sources = (Path(source["path"]) for sources in workspace.sources.values() for source in sources)
+    fetched = (path for path in sources if not path.is_relative_to(folder))
+    launch = confined(
+        folder,
+        pins,
+        job.channels,
+        driver=cuda_version(job.cell, job.rendered),
+        network=_has_network(job),
+        readable=(*fetched, *toolkits, *map(Path, host_paths(job.rendered))),
+    )
+    scripts = (step.script for step in job.rendered.steps if isinstance(step.script, dict))
+    names = [*variables_of(job), *(name for script in scripts for name in script.get("secrets", ()))]
+    variables = {name: os.environ[name] for name in names if name in os.environ}
+    with own_cargo_home(folder / "cargo") if launch.network else nullcontext():
+        yield launch.starting(variables=variables | {"BASH_ENV": str(folder / "hook.sh")})
+
+
+def _has_network(job: Job) -> bool:
+    pins = (pin for each in job.environments if each.is_for_building for pin in each.pins)
+    return needs_network(pins) or any(output.declaration.network for output in job.outputs)
 
 
 def _resave(recipe_file: Path) -> None:

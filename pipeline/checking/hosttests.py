@@ -1,15 +1,23 @@
 """Runs the `tests:` that travel inside a package."""
 
-import sys
+import os
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import yaml
+
 from pipeline.base import process
+from pipeline.base.files import remove
 from pipeline.base.joblog import JobLog
-from pipeline.engines.environ import engine_environ
 from pipeline.engines.lockedchannels import write_channels
 from pipeline.environments.installing import download
+from pipeline.formats.conda import read_info
+from pipeline.isolation.confining import confined, needs_network
+from pipeline.isolation.launch import python_module
+from pipeline.isolation.placeholders import remember_variable
+from pipeline.isolation.remedies import Remedies
 from pipeline.model.channel import ChannelSource
 from pipeline.model.lock import Pin
 from pipeline.model.package import Declaration
@@ -29,12 +37,30 @@ def run_host_tests(
     for pins in environments:
         download([pin for pin in pins if pin.kind == "channel"], channels, log.progress)
     others = [pin for pins in environments for pin in pins if pin.filename != package.name]
-    locked = write_channels(Path(tempfile.mkdtemp(dir=folder)), others, channels)
-    return process.run(
-        [sys.executable, "-Pm", "pipeline.engines.rattler_worker", "test", package, *locked],
-        cwd=folder,
-        env=engine_environ(folder, others, driver),
-        timeout=declaration.test_timeout,
-        on_line=log.line,
-        check=False,
-    )
+    own = Path(tempfile.mkdtemp(prefix="test-", dir=folder))
+    try:
+        readable = (package, *toolkits, *map(Path, filter(None, declaration.host_paths)))
+        network = declaration.network or needs_network(others)
+        launch = confined(own, others, channels, driver=driver, network=network, readable=readable)
+        locked = write_channels(own / "channels", others, channels)
+        command = (*python_module("pipeline.engines.rattler_worker"), "test", package, *locked)
+        output = Remedies(launch, log.line, "the test's `requirements`")
+        launch = launch.starting(*command, variables=_secrets_of_tests(package))
+        done = launch.run(output.line, declaration.test_timeout, engine=True)
+    finally:
+        with suppress(OSError):  # the job's folder goes later
+            remove(own)
+    for line in output.advice if done.returncode else ():
+        log.line(line)
+    return done
+
+
+def _secrets_of_tests(package: Path) -> dict[str, str]:
+    """The variables that tests list under `script.secrets`."""
+    text = b"".join(read_info(package, ["tests/tests.yaml"]).values())
+    scripts = (test.get("script") for test in yaml.load(text, yaml.CBaseLoader) or ())
+    names = (name for script in scripts if isinstance(script, dict) for name in script.get("secrets", ()))
+    found = {name: os.environ[name] for name in names if name in os.environ}
+    for value in found.values():
+        remember_variable(value)
+    return found

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
 from pipeline.config.recipes import Recipe
+from pipeline.isolation.launch import Launch
 from pipeline.model.cell import Cell
 from pipeline.model.job import Document, Job, Rendered
 from pipeline.model.lock import Pin
@@ -35,15 +36,16 @@ class Workspace(Struct, frozen=True):
     """Names of variables that the script gets from the engine's environment, whose values must not be stored."""
 
 
-class Watcher(Protocol):
-    def phase(self, name: str) -> None: ...
+class Watcher(NamedTuple):
+    phase: Callable[[str], None]
+    line: Callable[[str], None]
 
-    def line(self, text: str) -> None: ...
-
-
-def with_phases(watcher: Watcher) -> Callable[[str], None]:
-    """Takes the output of an engine's process, in which a line that starts with `PHASE_MARK` begins a phase."""
-    return lambda line: watcher.phase(line[len(PHASE_MARK) :]) if line.startswith(PHASE_MARK) else watcher.line(line)
+    def output(self, line: str) -> None:
+        """Takes the output of an engine's process, in which a line that starts with `PHASE_MARK` begins a phase."""
+        if line.startswith(PHASE_MARK):
+            self.phase(line.removeprefix(PHASE_MARK))
+        else:
+            self.line(line)
 
 
 class Engine(Protocol):
@@ -53,8 +55,8 @@ class Engine(Protocol):
     def render(self, recipe: Recipe, cell: Cell) -> Rendered | None:
         """Without network or solve. None if the recipe skips the cell."""
 
-    def build(self, workspace: Workspace, environ: dict[str, str], watcher: Watcher) -> list[Path]:
+    def build(self, workspace: Workspace, launch: Launch, watcher: Watcher) -> list[Path]:
         """Build every output in a process of its own, and return the packages in the order of `job.outputs`."""
 
-    def prepare_shell(self, workspace: Workspace, environ: dict[str, str], on_line: Callable[[str], None]) -> Path:
+    def prepare_shell(self, workspace: Workspace, launch: Launch, on_line: Callable[[str], None]) -> Path:
         """Set up the first step without running it. Returns its activation script, which lies in the work folder."""

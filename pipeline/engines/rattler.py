@@ -1,5 +1,6 @@
 """The engine for v1 recipes: py-rattler-build."""
 
+import os
 import re
 import shlex
 import shutil
@@ -14,18 +15,19 @@ from typing import Any
 import msgspec
 import rattler_build
 
-from pipeline.base import process
 from pipeline.base.errors import ConfigError, PipelineError, Problem, Problems, unknown
 from pipeline.base.forks import in_forks, usable_cores
 from pipeline.base.tailing import following
 from pipeline.config.recipes import Recipe
 from pipeline.config.selectors import platform_names
 from pipeline.engines import v1
-from pipeline.engines.protocol import PHASE_MARK, Watcher, Workspace, with_phases
+from pipeline.engines.protocol import PHASE_MARK, Watcher, Workspace
 from pipeline.engines.rattler_worker import ERRORS, Request, Variant, render
 from pipeline.formats.conda import parse_declaration
+from pipeline.isolation.launch import Launch, python_module
 from pipeline.model.cell import Cell
 from pipeline.model.job import Document, Output, Rendered, Step
+from pipeline.model.lock import Pin
 
 _CELLS_WORTH_A_PROCESS = 4
 _JINJA_WORDS = ("and", "or", "not", "in", "if", "else", "true", "false", "False", "none", "None", "env")
@@ -91,37 +93,51 @@ class RattlerBuild:
             documents=documents,
         )
 
-    def build(self, workspace: Workspace, environ: dict[str, str], watcher: Watcher) -> list[Path]:
-        folder, on_line = Path(workspace.folder), with_phases(watcher)
+    def build(self, workspace: Workspace, launch: Launch, watcher: Watcher) -> list[Path]:
+        from pipeline.isolation.prefixes import linked_ahead
+
+        folder = Path(workspace.folder)
         if workspace.job.rendered.staging:
             watcher.phase("build")
             with following(folder, "bld/*/work/conda_build.log", watcher.line):
-                _run_worker("build-together", workspace, environ, on_line)
+                _run_worker("build-together", workspace, launch, watcher.output)
         else:
-            _run_worker("build", workspace, environ, on_line)
+            launch = linked_ahead(launch, folder / "bld", _prefixes(workspace), workspace.job.channels)
+            _run_worker("build", workspace, launch, watcher.output)
         return [folder / output.subdir / output.filename for output in workspace.job.outputs]
 
-    def prepare_shell(self, workspace: Workspace, environ: dict[str, str], on_line: Callable[[str], None]) -> Path:
-        _run_worker("debug", workspace, environ, on_line)
+    def prepare_shell(self, workspace: Workspace, launch: Launch, on_line: Callable[[str], None]) -> Path:
+        _run_worker("debug", workspace, launch, on_line)
         return next(Path(workspace.folder).glob("bld/*/work/build_env.*"))
 
 
-def _run_worker(action: str, workspace: Workspace, environ: dict[str, str], on_line: Callable[[str], None]) -> None:
+def _prefixes(workspace: Workspace) -> dict[Path, Sequence[Pin]]:
+    """Where the engine will install what. It pads the host's path to the longest that a package can be moved to."""
+    prefixes: dict[Path, Sequence[Pin]] = {}
+    for output in (output for output in workspace.job.outputs if not output.merged):
+        folder = Path(workspace.folder, "bld", f"rattler-build_{output.name}").resolve()
+        padding = ("_placehold" * 26)[: max(0, 255 - len(os.fsencode(folder)) - len("host_env"))]
+        for role, name in (("build", "build_env"), ("host", f"host_env{padding}")):
+            prefixes[folder / name] = workspace.environments.get(f"{output.name}/{role}", ())
+    return prefixes
+
+
+def _run_worker(action: str, workspace: Workspace, launch: Launch, on_line: Callable[[str], None]) -> None:
     folder, recipe, cell = Path(workspace.folder), Recipe(Path(workspace.recipe_file)), workspace.job.cell
     original = shutil.copy(recipe.file, folder / "recipe.original")
     document = v1.for_building(v1.load(recipe), workspace, workspace.variables if sys.platform == "win32" else {})
     if action == "debug":
         v1.unstage(document)
     if action == "build-together":  # it packages the file that it was given, so the first script puts the user's back
-        with Path(environ["BASH_ENV"]).open("a", encoding="utf-8") as hook:
+        with Path(launch.variables["BASH_ENV"]).open("a", encoding="utf-8") as hook:
             hook.write(shlex.join(["cp", str(original), str(recipe.file)]) + "\n")
     variant = _typed_variant(recipe, cell)
     recipe.file.write_text(v1.dump(document), encoding="utf-8")
     request = folder / "request.json"
     fields = (str(recipe.file), str(original), variant, cell.platform, str(folder), workspace.channels, PHASE_MARK)
     request.write_bytes(msgspec.json.encode(Request(*fields)))
-    argv = [sys.executable, "-Pm", "pipeline.engines.rattler_worker", action, str(request)]
-    if process.run(argv, cwd=request.parent, env=environ, on_line=on_line, check=False).returncode:
+    worker = launch.starting(*python_module("pipeline.engines.rattler_worker"), action, request)
+    if worker.run(on_line, engine=True).returncode:
         raise PipelineError("the build failed")
 
 

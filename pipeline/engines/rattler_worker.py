@@ -69,7 +69,7 @@ def _build(request: Request, *, debug: bool) -> None:
     outputs = render(rattler_build.Stage0Recipe.from_file(request.recipe), request.variant, request.platform)
     shutil.copyfile(request.original, request.recipe)
     options: dict[str, Any] = {
-        "tool_config": rattler_build.ToolConfiguration(keep_build=debug, channel_priority="disabled"),
+        "tool_config": rattler_build.ToolConfiguration(keep_build=True, channel_priority="disabled"),
         "output_dir": request.folder,
         "channels": request.channels,
         "progress_callback": _Log(request.phase_mark),

@@ -9,6 +9,7 @@ from typing import NamedTuple, get_args
 import msgspec
 
 from pipeline.base import process
+from pipeline.isolation.variables import device_variables
 from pipeline.model.package import Device, DeviceKind
 
 KINDS: tuple[DeviceKind, ...] = get_args(DeviceKind)
@@ -57,11 +58,11 @@ def software_device(kind: DeviceKind, platform: str) -> SoftwareDevice | None:
 def survey(kind: DeviceKind, prefix: Path | None = None) -> Survey:
     """Ask the machine's drivers and, with `prefix`, those that an environment holds."""
     if prefix is None or kind not in SOFTWARE:
-        return _probe(kind, (), frozenset(os.environ.items()))
+        return _probe(kind, (), frozenset(device_variables().items()))
     # An environment's loader may see only its own drivers, so it is asked once as it is and once for the machine's.
     slots, problem = [], ""
     for variables in _driver_settings(kind, prefix):
-        found, problem = _probe(kind, (str(prefix / "lib"),), frozenset((os.environ | variables).items()))
+        found, problem = _probe(kind, (str(prefix / "lib"),), frozenset((device_variables() | variables).items()))
         slots += [Slot(slot.device, variables | slot.variables) for slot in found]
     return Survey(tuple(slots), problem)
 

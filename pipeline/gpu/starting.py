@@ -1,13 +1,17 @@
 """Starts a GPU suite's command in its environment. Bundles carry this module, and run it without rattler."""
 
 import os
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from pipeline.base import process
+from pipeline.isolation.launch import Launch
+from pipeline.isolation.remedies import Remedies
+from pipeline.isolation.variables import device_variables
 
-# These would let the caller's Python packages or test options stand in for the environment's.
-_HIDDEN_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTEST_ADDOPTS")
+# These belong to the machine's drivers, MPI and batch system, so no package can bring them.
+_PROGRAMS = "nvidia-smi rocm-smi amd-smi rocminfo xpu-smi mpirun mpiexec srun scontrol jsrun aprun flux ssh"
 
 
 def start_suite(
@@ -18,8 +22,23 @@ def start_suite(
     timeout: float,
     on_line: Callable[[str], object],
 ) -> process.Completed:
-    """`argv` activates `prefix` and runs the suite. It starts in an empty folder under `scratch`."""
+    """`argv` activates `prefix` and runs the suite. It starts in an empty folder under `scratch`.
+
+    There is no sandbox, since a driver's files may be anywhere.
+    """
     (folder := scratch / "work").mkdir()
-    inherited = {name: value for name, value in os.environ.items() if name not in _HIDDEN_VARIABLES}
-    given = {**variables, "PREFIX": str(prefix), "PYTHONNOUSERSITE": "1"}
-    return process.run(argv, cwd=folder, env=inherited | given, timeout=timeout, on_line=on_line, check=False)
+    # The suite has a home of its own, where the driver would compile all PTX anew for each run.
+    kept = {"CUDA_CACHE_PATH": os.path.expanduser("~/.nv/ComputeCache")}  # noqa: PTH111 (never raises)
+    launch = Launch(
+        folder=scratch,
+        command=tuple(argv),
+        cwd=folder,
+        variables=kept | device_variables() | {**variables, "PREFIX": str(prefix), "PYTHONNOUSERSITE": "1"},
+        also_on_path=tuple(Path(found).absolute() for found in map(shutil.which, _PROGRAMS.split()) if found),
+        network=True,
+    )
+    output = Remedies(launch, on_line, "`extra.pipeline.gpu.requirements`")
+    done = launch.run(output.line, timeout)
+    for line in output.advice if done.returncode else ():
+        on_line(line)
+    return done

@@ -1,16 +1,58 @@
-"""Environments in which a package's code will run."""
+"""Environments in which a package's code will run. What it does to one stays there."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from pipeline.base.cache import scratch_folder
+from pipeline.base.errors import PipelineError
 from pipeline.base.events import Progress
-from pipeline.environments.installing import install
+from pipeline.base.files import write_json
+from pipeline.environments.installing import download, install, unpacked
+from pipeline.isolation import bubblewrap
+from pipeline.isolation.confining import confined, local_file
+from pipeline.isolation.launch import Launch, python_module
 from pipeline.model.channel import ChannelSource
 from pipeline.model.lock import Pin
+
+_BYTES_WORTH_AN_OVERLAY = 20 << 20
+"""Of archives. Less than this is copied in no more time than the overlay takes to set up."""
 
 
 def install_for_running(
     pins: Sequence[Pin], prefix: Path, channels: Sequence[ChannelSource], progress: Progress
 ) -> None:
-    """Make `prefix` hold `pins`, with their link scripts run."""
-    install(pins, prefix, channels, progress)
+    """Make `prefix` hold a copy of `pins`, with their link scripts run."""
+    download([pin for pin in pins if not local_file(pin)], channels, progress)
+    prefix.mkdir(parents=True, exist_ok=True)
+    with scratch_folder() as folder:
+        write_json(listed := folder / "pins.json", pins)
+        launch = replace(confined(folder, pins, channels), writable=(prefix,))
+        done = launch.starting(*python_module("pipeline.isolation.linker"), prefix, listed).run(engine=True)
+    if done.returncode:
+        raise PipelineError(f"cannot install packages: {done.output[-2000:]}")
+
+
+def linked_ahead(
+    launch: Launch, folder: Path, prefixes: dict[Path, Sequence[Pin]], channels: Sequence[ChannelSource]
+) -> Launch:
+    """Spare an engine the copying: make `prefixes` of hard links, and lay an overlay over `folder`, which holds them.
+
+    The engine finds these packages installed, and copies the rest. So a wrong guess at a prefix only costs time.
+    """
+    size = sum(pin.size for pins in prefixes.values() for pin in pins)
+    if size < _BYTES_WORTH_AN_OVERLAY or not (launch.bubblewrap and bubblewrap.has_overlays(launch.bubblewrap)):
+        return launch
+    folder.mkdir(exist_ok=True)
+    for prefix, pins in prefixes.items():
+        if plain := _without_scripts(pins):
+            install(plain, prefix, channels, link_scripts=False)
+    return replace(launch, copy_on_write=(folder,))
+
+
+def _without_scripts(pins: Sequence[Pin]) -> list[Pin]:
+    """A link script must run in the sandbox, so its package is left to the engine."""
+    plain = [pin for pin in pins if not local_file(pin) and not any(unpacked(pin).glob("bin/.*-link.sh"))]
+    has_python = any(pin.name == "python" for pin in plain)
+    return [pin for pin in plain if has_python or pin.noarch != "python"]

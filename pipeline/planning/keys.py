@@ -3,15 +3,18 @@
 import os
 from collections.abc import Mapping
 
+from pipeline.base.errors import PipelineError
 from pipeline.base.files import digest
 from pipeline.config.recipes import Recipe
+from pipeline.isolation.hostpaths import ABSENT, content_of, host_paths
 from pipeline.model.job import Job
 from pipeline.planning.files import keyed_files
 
-BUILD_RULES_VERSION = "2"
+BUILD_RULES_VERSION = "3"
 """Raise it when a change to the pipeline changes what the same inputs build."""
 _MOST_NAMED_FILES = 200
 _VARIABLE = "variable "
+_HOST_PATH = "host path "
 
 
 def inputs_of(job: Job, recipe: Recipe, upstream: Mapping[str, Job]) -> dict[str, str]:
@@ -20,6 +23,7 @@ def inputs_of(job: Job, recipe: Recipe, upstream: Mapping[str, Job]) -> dict[str
     inputs |= {f"value {key}": value for key, value in job.rendered.variant.items()}
     inputs["rendered recipe"] = _short(job.rendered.documents)
     inputs |= {_VARIABLE + name: _short(os.environ.get(name)) for name in recipe.environment_names}
+    inputs |= {_HOST_PATH + path: content_of(path) for path in host_paths(job.rendered)}
     if job.recipe:
         inputs |= _files("file", keyed_files(job.recipe, job.rendered, job.cell.platform), job)
     for number, source in enumerate(job.sources.values(), 1):
@@ -41,9 +45,15 @@ def variables_of(job: Job) -> list[str]:
     return [name.removeprefix(_VARIABLE) for name in job.inputs if name.startswith(_VARIABLE)]
 
 
-def differing_variables(job: Job) -> list[str]:
-    """Those that have another value here than where the key was made, as they may on a cluster's worker."""
-    return [name for name in variables_of(job) if job.inputs[_VARIABLE + name] != _short(os.environ.get(name))]
+def require_same_machine_inputs(job: Job) -> None:
+    """A cluster's worker may have other variables and files than the machine that made the key."""
+    if differing := [n for n in variables_of(job) if job.inputs[_VARIABLE + n] != _short(os.environ.get(n))]:
+        raise PipelineError(f"the recipe reads {', '.join(differing)}: give the worker the client's value")
+    for path in host_paths(job.rendered):
+        if content_of(path) == ABSENT:
+            raise PipelineError(f"extra.pipeline.host_paths names {path}, which this machine does not have")
+        if content_of(path) != job.inputs[_HOST_PATH + path]:
+            raise PipelineError(f"{path} has other content than when the key was made: give the worker the client's")
 
 
 def changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:

@@ -1,6 +1,5 @@
 """The `Engine` for `meta.yaml`."""
 
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -10,7 +9,8 @@ from pipeline.base.errors import PipelineError
 from pipeline.config.recipes import Recipe
 from pipeline.engines.metayaml.builders import Builder
 from pipeline.engines.metayaml.renders import Renders
-from pipeline.engines.protocol import Watcher, Workspace, with_phases
+from pipeline.engines.protocol import Watcher, Workspace
+from pipeline.isolation.launch import Launch, python_module
 from pipeline.model.cell import Cell
 from pipeline.model.job import Rendered
 from pipeline.model.lock import Environment, Pin
@@ -28,12 +28,12 @@ class CondaBuild:
     def render(self, recipe: Recipe, cell: Cell) -> Rendered | None:
         return self._renders_of(recipe, cell.platform).get(cell)
 
-    def build(self, workspace: Workspace, environ: dict[str, str], watcher: Watcher) -> list[Path]:
-        self._run("build", workspace, environ, with_phases(watcher))
+    def build(self, workspace: Workspace, launch: Launch, watcher: Watcher) -> list[Path]:
+        self._run("build", workspace, launch, watcher.output)
         return [Path(workspace.folder, output.subdir, output.filename) for output in workspace.job.outputs]
 
-    def prepare_shell(self, workspace: Workspace, environ: dict[str, str], on_line: Callable[[str], None]) -> Path:
-        self._run("debug", workspace, environ, on_line)
+    def prepare_shell(self, workspace: Workspace, launch: Launch, on_line: Callable[[str], None]) -> Path:
+        self._run("debug", workspace, launch, on_line)
         return next(Path(workspace.folder).glob("bld/work/build_env_setup.*"))
 
     def _renders_of(self, recipe: Recipe, platform: str) -> Renders:
@@ -41,7 +41,7 @@ class CondaBuild:
             self._renders[recipe, platform] = Renders(self.builder, recipe, platform)
         return self._renders[recipe, platform]
 
-    def _run(self, action: str, workspace: Workspace, environ: dict[str, str], on_line: Callable[[str], None]) -> None:
+    def _run(self, action: str, workspace: Workspace, launch: Launch, on_line: Callable[[str], None]) -> None:
         job = workspace.job
         environments = {
             environment.name: [_package(pin) for pin in _with_own_outputs(environment, workspace)]
@@ -61,9 +61,9 @@ class CondaBuild:
             "pins": workspace.pins,
             "variables": workspace.variables,
             "secrets": workspace.secrets,
-            "linker": [sys.executable, "-Pm", "pipeline.engines.metayaml.linker"],
+            "linker": python_module("pipeline.isolation.linker"),
         }
-        if self.builder.run(action, request, Path(workspace.folder), environ, on_line).returncode:
+        if self.builder.run(action, request, launch, on_line).returncode:
             raise PipelineError("the build failed")
 
 
@@ -76,8 +76,8 @@ def _with_own_outputs(environment: Environment, workspace: Workspace) -> list[Pi
 
 def _package(pin: Pin) -> dict[str, object]:
     """`place` is where conda-build reads its run exports: an archive, or a folder of rattler's cache."""
-    from pipeline.engines.metayaml.linker import local_file
     from pipeline.environments.installing import unpacked
+    from pipeline.isolation.confining import local_file
 
     place = local_file(pin) or unpacked(pin)
     return {"triple": pin.triple, "place": str(place), "pin": pin}

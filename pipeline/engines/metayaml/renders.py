@@ -20,12 +20,11 @@ from pipeline.config.recipes import Recipe
 from pipeline.config.selectors import load_for
 from pipeline.engines.metayaml.builders import HERE, Builder
 from pipeline.formats.conda import parse_declaration
+from pipeline.isolation.launch import Launch
 from pipeline.model.cell import Cell
 from pipeline.model.job import Document, Output, Rendered, Step
 
 _DIRECTIVES = ("pin_run_as_build", "ignore_version", "ignore_build_only_deps")
-# What a Python process needs to start. A recipe that reads one of these has it in its cache key as well.
-_SYSTEM_VARIABLES = ("PATH", "HOME", "USERPROFILE", "SYSTEMROOT", "COMSPEC")
 
 
 class Failure(Struct, frozen=True):
@@ -101,9 +100,8 @@ class Renders:
     def _ask(self, cells: dict[str, Cell]) -> Answers:
         questions = {key: _question(cell) for key, cell in cells.items()}
         request = {**self.request, "recipe": str(self.recipe.folder), "cells": questions}
-        environ = {name: os.environ[name] for name in _SYSTEM_VARIABLES if name in os.environ} | self.environ
         with tempfile.TemporaryDirectory() as folder:
-            done = self.builder.run("render", request, Path(folder), environ)
+            done = self.builder.run("render", request, Launch(folder=Path(folder), variables=self.environ))
             if done.returncode:
                 raise PipelineError(f"{self.builder.name} could not render {self.recipe.file}:\n{done.output[-2000:]}")
             return read_json(Path(folder, "answers.json"), Answers)

@@ -62,7 +62,9 @@ class Environments:
     def create(self, prefix: str, records: list[Any], **_: Any) -> None:
         if records:
             pins = [self.packages[record.fn]["pin"] for record in records]
-            subprocess.run([*self.request["linker"], prefix], input=json.dumps(pins).encode(), check=True)
+            (listed := Path(self.request["folder"], "pins.json")).write_text(json.dumps(pins))
+            utils.rm_rf(prefix)
+            subprocess.run([*self.request["linker"], prefix, listed], check=True)
         Path(prefix, "conda-meta").mkdir(parents=True, exist_ok=True)
         self.installed.pop(prefix, None)
         self.installed[prefix] = utils.prefix_files(prefix)

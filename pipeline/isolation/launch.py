@@ -1,0 +1,81 @@
+"""The one way to start a build script, a host test, a link script or a GPU suite. Bundles carry this module."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pipeline.base import process
+from pipeline.isolation import leftovers, mounts, programs
+from pipeline.isolation.variables import system_variables
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """A command, and all that it is given. Without `bubblewrap`, only its variables and its `PATH` are confined."""
+
+    folder: Path
+    """Its own. It holds the home and the temporary folder, and no other command may be using it."""
+    command: tuple[str, ...] = ()
+    cwd: Path | None = None
+    variables: Mapping[str, str] = {}
+    also_on_path: tuple[Path, ...] = ()
+    """Programs beside the basics."""
+    readable: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
+    copy_on_write: tuple[Path, ...] = ()
+    """Folders in `folder` whose changes only the command sees. They need `bubblewrap`, with overlays."""
+    network: bool = False
+    bubblewrap: str | None = None
+
+    def starting(
+        self, *command: str | Path, readable: Iterable[Path] = (), variables: Mapping[str, str] | None = None
+    ) -> "Launch":
+        return replace(
+            self,
+            command=tuple(map(str, command)),
+            readable=(*self.readable, *readable),
+            variables={**self.variables, **(variables or {})},
+        )
+
+    def prepare(self) -> tuple[list[str], dict[str, str]]:
+        """Make its folders, and return the arguments and the whole environment of the process."""
+        for name in ("home", "tmp"):
+            (self.folder / name).mkdir(exist_ok=True)
+        environ = system_variables(self.folder / "home", self.folder / "tmp") | dict(self.variables)
+        environ["PATH"] = programs.search_path(self._programs, self.also_on_path)
+        if not self.bubblewrap:
+            return list(self.command), environ
+        view = mounts.arguments(
+            Path(tempfile.mkdtemp(prefix="root-", dir=self.folder)),
+            (*self.readable, *self.also_on_path),
+            (self.folder, *self.writable),
+            self.copy_on_write,
+        )
+        options = [*mounts.NAMESPACES, *(["--share-net"] if self.network else []), *view]
+        return [self.bubblewrap, *options, "--chdir", str(self.cwd or self.folder), "--", *self.command], environ
+
+    def run(
+        self, on_line: Callable[[str], object] | None = None, timeout: float | None = None, *, engine: bool = False
+    ) -> process.Completed:
+        """Nothing that it starts outlives it. What the scripts of an `engine` start ends with each script."""
+        argv, environ = self.prepare()
+        sweep = leftovers.sweeper(os.fspath(self._programs), sandboxed=bool(self.bubblewrap), engine=engine)
+        cwd = self.folder if self.bubblewrap else self.cwd or self.folder
+        return process.run(argv, cwd=cwd, env=environ, timeout=timeout, on_line=on_line, check=False, sweep=sweep)
+
+    @property
+    def _programs(self) -> Path:
+        return self.folder / "basics"
+
+
+def python_module(name: str) -> list[str]:
+    """The command that runs a module of the pipeline, wherever that is installed, with no variable to tell Python."""
+    specs = filter(None, map(find_spec, ("pipeline", "rattler_build")))
+    roots = [str(Path(spec.origin).parents[1]) for spec in specs if spec.origin]
+    start = f"import runpy, sys; sys.path += {roots!r}; runpy.run_module({name!r}, run_name='__main__')"
+    return [sys.executable, "-IBc", start]

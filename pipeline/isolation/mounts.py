@@ -1,0 +1,111 @@
+"""The file system that a sandbox sees, as arguments for bubblewrap. What is not named here does not exist there."""
+
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from pipeline.isolation.programs import basics
+
+_USER = "1000"
+"""Never root, since tar and cp would then try to give files to users whom the sandbox does not have."""
+NAMESPACES = ("--unshare-all", "--unshare-user", "--uid", _USER, "--gid", _USER, "--die-with-parent")
+
+_SYSTEM = """
+    /lib64 /usr/lib64 /usr/lib/locale /usr/lib/ssl /usr/lib/file /usr/libexec/coreutils /nix/store /sys
+    /usr/share/zoneinfo /usr/share/terminfo /usr/lib/terminfo /usr/share/misc /usr/share/file
+    /usr/share/ca-certificates /usr/share/pki /usr/share/crypto-policies /etc/crypto-policies /etc/ca-certificates
+    /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/pki/tls/certs /etc/pki/tls/cert.pem /etc/pki/ca-trust
+    /etc/ld.so.cache /etc/os-release /etc/hosts /etc/resolv.conf /etc/nsswitch.conf /etc/services /etc/protocols
+"""
+_FOR_BUILD_TOOLS = ("cmake", "pkgconfig", "gcc")
+"""Folders among the machine's libraries through which a build would take those for its dependencies."""
+_MACHINE = Path("/.machine")
+"""The basics are links into this. A mount for each would take ten times as long as all the rest."""
+_MOST_LINKS = 40
+
+
+def arguments(
+    scratch: Path, readable: Iterable[Path], writable: Iterable[Path], copy_on_write: Sequence[Path]
+) -> list[str]:
+    """Each path is seen where it is on the machine. `scratch` is an empty folder, which backs `/tmp`."""
+    (scratch / "tmp").mkdir()
+    (scratch / "passwd").write_text(f"builder:x:{_USER}:{_USER}::/tmp:/bin/bash\nnobody:x:65534:65534::/:/bin/false\n")
+    (scratch / "group").write_text(f"builder:x:{_USER}:\nnogroup:x:65534:\n")
+    options: list[str | Path] = ["--proc", "/proc", "--dev", "/dev", "--bind", scratch / "tmp", "/tmp"]
+    options += ["--ro-bind", scratch / "passwd", "/etc/passwd", "--ro-bind", scratch / "group", "/etc/group"]
+    libraries = _library_folders()
+    system = (*map(Path, _SYSTEM.split()), *libraries, *_own_python())
+    wanted = dict.fromkeys((*system, *readable), "--ro-bind") | dict.fromkeys(writable, "--bind")
+    binds = {path.resolve(): option for path, option in wanted.items() if path.exists()}
+    links = {link: link.readlink() for path in (*wanted, Path("/bin"), Path("/lib")) for link in _links_in(path)}
+    for folder in {program.resolve().parent for program in basics().values()}:
+        options += ["--ro-bind", folder, _hidden(folder)]
+    for name, program in basics().items():
+        places = {program.parent.resolve() / name, Path("/usr/bin", name), Path("/bin").resolve() / name}
+        links |= dict.fromkeys(places, _hidden(program.resolve()))
+    for link, target in links.items():
+        if binds.keys().isdisjoint((link, *link.parents)):
+            options += ["--symlink", target, link]
+    for path in sorted(binds):
+        options += [binds[path], path, path]
+    if _python_is_the_systems():
+        options += ["--ro-bind", Path(sys.executable).resolve(), _in_real_folder(Path(sys.executable))]
+    for folder in {library.resolve() / name for library in libraries for name in _FOR_BUILD_TOOLS}:
+        if folder.is_dir() and not any(path.is_relative_to(folder) for path in binds):
+            options += ["--tmpfs", folder]
+    for folder in map(Path.resolve, copy_on_write):
+        for each in (upper := changes_to(folder), work := folder.with_suffix(".overlay")):
+            each.mkdir(exist_ok=True)
+        options += ["--overlay-src", folder, "--overlay", upper, work, folder]
+    return [*map(str, options), "--remount-ro", "/"]
+
+
+def changes_to(folder: Path) -> Path:
+    """Where the files lie that a sandbox wrote into a folder that is copied on write."""
+    return folder.with_suffix(".changes")
+
+
+def _hidden(path: Path) -> Path:
+    return _MACHINE / path.relative_to("/")
+
+
+def _library_folders() -> list[Path]:
+    """Those of the C library and its loader, which conda's packages and the basics need."""
+    machine = os.uname().machine if sys.platform == "linux" else ""
+    cpu = {"ppc64le": "powerpc64le"}.get(machine, machine)
+    places = (f"/lib/{cpu}-linux-gnu", f"/usr/lib/{cpu}-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
+    return [*(Path(place) for place in places if Path(place, "libc.so.6").exists()), *Path("/lib").glob("ld-*.so*")]
+
+
+def _own_python() -> Iterator[Path]:
+    """The engines and the compile cache run on the pipeline's Python. Its prefix may be `/usr`, so take only parts."""
+    if not _python_is_the_systems():
+        yield Path(sys.executable)
+    yield Path(__file__).parents[1]
+    yield Path(sys.prefix, "pyvenv.cfg")
+    yield from map(Path, (sysconfig.get_path("stdlib"), *site.getsitepackages([sys.prefix])))
+    yield from (Path(entry) for entry in sys.path if entry.endswith(("-packages", "lib-dynload")))
+    if (libraries := Path(sys.base_prefix, "lib")).is_relative_to("/usr"):
+        yield from libraries.glob("libpython3*.so*")
+    else:
+        yield libraries
+
+
+def _python_is_the_systems() -> bool:
+    """A venv's link to it would bring `/usr/bin/python3` along, so the program itself takes the link's place."""
+    return sys.prefix != sys.base_prefix and Path(sys.executable).resolve().parent == Path("/usr/bin")
+
+
+def _links_in(path: Path, depth: int = 0) -> Iterator[Path]:
+    """The symbolic links that are followed on the way to `path`."""
+    for part in (*reversed(path.parents), path):
+        if part.is_symlink() and depth < _MOST_LINKS:
+            yield (link := _in_real_folder(part))
+            yield from _links_in(link.parent / link.readlink(), depth + 1)
+
+
+def _in_real_folder(path: Path) -> Path:
+    return path.parent.resolve() / path.name
