@@ -1,6 +1,7 @@
 """Runs a job's build scripts through its engine."""
 
 import os
+import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,25 +9,26 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pipeline.base import secrets
 from pipeline.base.errors import PipelineError
 from pipeline.base.joblog import JobLog
-from pipeline.building.workspace import build_launch, lay_out
+from pipeline.building.workspace import build_launch, declared_secrets, lay_out
 from pipeline.checking.packages import Packages
 from pipeline.compilecache import attach
 from pipeline.compilecache.server import Endpoint
 from pipeline.engines.choice import engine_named
 from pipeline.engines.protocol import Watcher, Workspace
-from pipeline.environments.channels import channel_secrets
 from pipeline.environments.installing import download
 from pipeline.isolation.bubblewrap import sandbox
 from pipeline.isolation.launch import Launch
-from pipeline.isolation.registries import network_settings
+from pipeline.isolation.placeholders import remember_variable
 from pipeline.isolation.remedies import Remedies
 from pipeline.model.job import Job
 from pipeline.model.lock import Environment
 from pipeline.model.package import Isolation
 from pipeline.planning.keys import require_same_machine_inputs, variables_of
+
+_OPAQUE = re.compile(r"(?![0-9a-f]{40}$)(?=.*[A-Za-z]\d+[A-Za-z]|.*[a-z].*[A-Z].*\d)[\w+=-]{12,}")
+"""One long word with digits among its letters, as a key is, and not a commit."""
 
 
 class Products(NamedTuple):
@@ -77,7 +79,9 @@ def _build(workspace: Workspace, launch: Launch, log: JobLog) -> list[Path]:
 
 def remember_secrets(job: Job) -> None:
     """Note what the build is trusted with, which no log or package may hold."""
-    scripts = (step.script for step in job.rendered.steps if isinstance(step.script, dict))
-    names = [name for script in scripts for name in script.get("secrets", ())]
-    values = [*network_settings().values(), *(os.environ.get(name, "") for name in (*names, *variables_of(job)))]
-    secrets.remember(*channel_secrets(job.channels), *secrets.secrets_in(" ".join(values)))
+    hidden = (name for name, shown in variables_of(job).items() if shown != os.environ.get(name))
+    passed = (name for document in job.rendered.documents for name in document["build"].get("script_env", ()))
+    # `script_env` also passes options, which a package may well hold.
+    opaque = (name for name in passed if _OPAQUE.fullmatch(os.environ.get(name, "")))
+    for name in (*declared_secrets(job), *hidden, *opaque):
+        remember_variable(os.environ.get(name, ""))

@@ -1,15 +1,16 @@
 """Lays out a job's folder: copies of its recipe and sources, its locked channels, and its script's environment."""
 
 import os
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from pipeline.base import yamltext
+from pipeline.base.errors import PipelineError
 from pipeline.base.events import Progress
 from pipeline.base.files import digest
+from pipeline.building.hook import hook_text
 from pipeline.checking.packages import Packages
 from pipeline.config.pins import variant_key
 from pipeline.config.project import RECIPE_FILES
@@ -19,11 +20,15 @@ from pipeline.isolation.cargo import own_cargo_home
 from pipeline.isolation.confining import confined, needs_network
 from pipeline.isolation.hostpaths import host_paths
 from pipeline.isolation.launch import Launch
+from pipeline.isolation.placeholders import PLACEHOLDER
 from pipeline.isolation.registries import network_settings
 from pipeline.model.job import Job
 from pipeline.planning.keys import variables_of
 from pipeline.planning.specs import cuda_version
 from pipeline.sources import remote, trees
+
+_HOLDER = "PIPELINE_SECRET_"
+"""Starts the name of a variable that carries a secret past the engine, to the script."""
 
 
 def lay_out(job: Job, folder: Path, packages: Packages, cores: int, hook: str, progress: Progress) -> Workspace:
@@ -53,11 +58,11 @@ def lay_out(job: Job, folder: Path, packages: Packages, cores: int, hook: str, p
         "CARGO_HOME": str(folder / "cargo"),
     }
     (folder / "wheels").mkdir()
-    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
-    # rattler-build exports the values again, in quotes that would run a `$(...)` in them.
-    again = shlex.quote(f"^export ({'|'.join(variables)})=")
-    unquoted = f'[ ! -f build_env.sh ] || {{ kept=$(grep -avE {again} build_env.sh); echo "$kept" > build_env.sh; }}\n'
-    (folder / "hook.sh").write_text(f"unset BASH_ENV\n{exports}{unquoted}{hook}", encoding="utf-8")
+    placeholders = {shown: _HOLDER + name for name, shown in _placeholders(job).items()}
+    if sys.platform == "win32" and placeholders:
+        _refuse_secrets_in_scripts(job)
+    (folder / "hook.sh").write_text(hook_text(variables, placeholders) + hook, encoding="utf-8")
+    handed_on = [*placeholders.values(), *(network_settings() if _has_network(job) else ())]
     return Workspace(
         job=job,
         folder=str(folder),
@@ -70,10 +75,8 @@ def lay_out(job: Job, folder: Path, packages: Packages, cores: int, hook: str, p
         pins={name: pin.spec for name, pin in pins.items()},
         environments=environments,
         variables=variables,
-        secrets=(
-            *(network_settings() if _has_network(job) else ()),
-            *(() if sys.platform == "win32" else ("BASH_ENV",)),
-        ),
+        secrets=(*handed_on, *(() if sys.platform == "win32" else ("BASH_ENV",))),
+        placeholders=placeholders,
     )
 
 
@@ -92,11 +95,29 @@ def build_launch(workspace: Workspace, toolkits: Sequence[Path]) -> Iterator[Lau
         network=_has_network(job),
         readable=(*fetched, *toolkits, *map(Path, host_paths(job.rendered))),
     )
-    scripts = (step.script for step in job.rendered.steps if isinstance(step.script, dict))
-    names = [*variables_of(job), *(name for script in scripts for name in script.get("secrets", ()))]
-    variables = {name: os.environ[name] for name in names if name in os.environ}
+    variables = {name: value for name, value in variables_of(job).items() if value is not None}
+    variables = {name: os.environ[name] for name in declared_secrets(job)} | variables
+    variables |= {_HOLDER + name: os.environ[name] for name in _placeholders(job)}
     with own_cargo_home(folder / "cargo") if launch.network else nullcontext():
         yield launch.starting(variables=variables | {"BASH_ENV": str(folder / "hook.sh")})
+
+
+def declared_secrets(job: Job) -> list[str]:
+    """The variables under `script.secrets` that are set."""
+    scripts = (step.script for step in job.rendered.steps if isinstance(step.script, dict))
+    return [name for script in scripts for name in script.get("secrets", ()) if name in os.environ]
+
+
+def _placeholders(job: Job) -> dict[str, str]:
+    """Those of the secrets that the recipe reads, by variable."""
+    return {name: shown for name, shown in variables_of(job).items() if shown and shown != os.environ.get(name)}
+
+
+def _refuse_secrets_in_scripts(job: Job) -> None:
+    """Without bash there is no hook to put the real values into a script's text."""
+    scripts = str([step.script for step in job.rendered.steps])
+    if PLACEHOLDER.search(scripts) or ("${{" in scripts and any(name in scripts for name in _placeholders(job))):
+        raise PipelineError("on Windows, a script reads a secret as a variable: list it under `script.secrets`")
 
 
 def _has_network(job: Job) -> bool:

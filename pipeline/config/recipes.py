@@ -15,8 +15,6 @@ _EXPRESSION = re.compile(
 _VARIABLE = re.compile(r"""\$(?:\{|ENV\{|env[:.])?(\w+)|%(\w+)%|!(\w+)!|(?:environ(?:\.get)?|getenv)\W{2}(\w+)""")
 _DEPENDENCY = re.compile(r"""(?:^\s*- |[\[,] ?|then: |else: )["']?([a-z_][\w.-]*)""", re.MULTILINE)
 _LANGUAGE = re.compile(r"""(compiler|stdlib)\(\s*["'](\w+)""")
-# Such a variable in `script_env` stays out of the key, since the package would hold its hash.
-_SECRET = re.compile(r"(?i)TOKEN|SECRET|PASS(WORD|WD|$)|CREDENTIAL|_KEY$")
 # The variant keys that a selector in `meta.yaml` reads under another name.
 _SELECTOR_KEYS = {"py": "python", "py2k": "python", "py3k": "python", "np": "numpy"}
 
@@ -66,12 +64,24 @@ class Recipe:
         return frozenset(map(variant_key, found))
 
     @cached_property
+    def reads_environment(self) -> bool:
+        """Whether a template may read a variable of whoever builds it."""
+        return bool(re.search(r"\benv(iron)?\s*[.\[]|\b(getenv|environ)\b|[=(,{|]\s*env\b(?!:)", self.text))
+
+    @cached_property
     def environment_names(self) -> frozenset[str]:
-        """The variables that it takes from the environment of whoever builds it."""
-        read = re.findall(r"""\b(?:env(?:iron)?(?:\.get\(|\.exists\(|\[)|getenv\()\s*["'](\w+)""", self.text)
-        passed = "".join(re.findall(r"\bscript_env:.*((?:\n *[-#].*)*)", self.text))
-        names = re.findall(r"(?m)- (\w+) *(?:#.*)?$", passed)
-        return frozenset((*read, *(name for name in names if not _SECRET.search(name))))
+        """The variables that it takes by a name that is written out."""
+        call = r"""\b(?:env(?:iron)?(?:\.get\(|\.exists\(|\[)|getenv\()\s*["'](\w+)["']\s*[,)\]]"""
+        return frozenset(re.findall(call, self.text)) | self._names_under("script_env")
+
+    @cached_property
+    def secret_names(self) -> frozenset[str]:
+        return self._names_under("secrets")
+
+    def _names_under(self, key: str) -> frozenset[str]:
+        lists = re.findall(rf"\b{key}:\s*(\[[^\]]*\]|(?:\s*[-#].*)*)", self.text)
+        items = re.sub(r"#.*", "", "\n".join(lists))
+        return frozenset(re.findall(r"""(?m)(?:^ *- |[\[,])\s*["']?(\w+)["']?(?= *$|\s*[,\]])""", items))
 
     @cached_property
     def keys(self) -> frozenset[str]:

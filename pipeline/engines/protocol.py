@@ -34,6 +34,8 @@ class Workspace(Struct, frozen=True):
     """For the build script. On Unix `BASH_ENV` exports them too."""
     secrets: tuple[str, ...]
     """Names of variables that the script gets from the engine's environment, whose values must not be stored."""
+    placeholders: dict[str, str]
+    """For each placeholder that the engine renders, the one among `secrets` that holds the real value."""
 
 
 class Watcher(NamedTuple):

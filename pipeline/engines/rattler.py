@@ -1,13 +1,11 @@
 """The engine for v1 recipes: py-rattler-build."""
 
-import os
 import re
-import shlex
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -20,25 +18,18 @@ from pipeline.base.forks import in_forks, usable_cores
 from pipeline.base.tailing import following
 from pipeline.config.recipes import Recipe
 from pipeline.config.selectors import platform_names
+from pipeline.engines import rattler_workarounds as workarounds
 from pipeline.engines import v1
 from pipeline.engines.protocol import PHASE_MARK, Watcher, Workspace
-from pipeline.engines.rattler_worker import ERRORS, Request, Variant, render
+from pipeline.engines.rattler_worker import ERRORS, Request, render
 from pipeline.formats.conda import parse_declaration
 from pipeline.isolation.launch import Launch, python_module
+from pipeline.isolation.recipevariables import recipe_variables, refuse_stored_secrets, seeing_only
 from pipeline.model.cell import Cell
 from pipeline.model.job import Document, Output, Rendered, Step
-from pipeline.model.lock import Pin
 
 _CELLS_WORTH_A_PROCESS = 4
 _JINJA_WORDS = ("and", "or", "not", "in", "if", "else", "true", "false", "False", "none", "None", "env")
-
-
-def _typed_variant(recipe: Recipe, cell: Cell) -> Variant:
-    """Values are text, but `false` would then count as true in `if:`. It stays text where it is compared with text."""
-    return {
-        key: [value == "true" if value in ("true", "false") and not _compared_with_text(recipe, key) else value]
-        for key, value in cell.variant.items()
-    }
 
 
 class RattlerBuild:
@@ -70,8 +61,10 @@ class RattlerBuild:
         if id(cell) in self._ahead:
             return self._ahead.pop(id(cell))
         _check_skips(recipe, cell)
+        variables = recipe_variables(recipe, cell)
         try:
-            variants = render(_parsed(recipe, cell.forced), _typed_variant(recipe, cell), cell.platform)
+            with seeing_only(variables) if recipe.reads_environment else nullcontext():
+                variants = render(_parsed(recipe, cell.forced), workarounds.typed_variant(recipe, cell), cell.platform)
         except ERRORS as error:
             raise ConfigError(_located(recipe, str(error))) from None
         outputs, documents, staging = [], [], {}
@@ -86,6 +79,8 @@ class RattlerBuild:
                     staging[step["name"]] = Step(name=step["name"], **_step_fields(step))
         if not outputs:
             return None
+        if variables:
+            refuse_stored_secrets(documents, recipe)
         return Rendered(
             engine=self.version,
             staging=tuple(staging.values()),
@@ -102,7 +97,7 @@ class RattlerBuild:
             with following(folder, "bld/*/work/conda_build.log", watcher.line):
                 _run_worker("build-together", workspace, launch, watcher.output)
         else:
-            launch = linked_ahead(launch, folder / "bld", _prefixes(workspace), workspace.job.channels)
+            launch = linked_ahead(launch, folder / "bld", workarounds.prefixes(workspace), workspace.job.channels)
             _run_worker("build", workspace, launch, watcher.output)
         return [folder / output.subdir / output.filename for output in workspace.job.outputs]
 
@@ -111,27 +106,16 @@ class RattlerBuild:
         return next(Path(workspace.folder).glob("bld/*/work/build_env.*"))
 
 
-def _prefixes(workspace: Workspace) -> dict[Path, Sequence[Pin]]:
-    """Where the engine will install what. It pads the host's path to the longest that a package can be moved to."""
-    prefixes: dict[Path, Sequence[Pin]] = {}
-    for output in (output for output in workspace.job.outputs if not output.merged):
-        folder = Path(workspace.folder, "bld", f"rattler-build_{output.name}").resolve()
-        padding = ("_placehold" * 26)[: max(0, 255 - len(os.fsencode(folder)) - len("host_env"))]
-        for role, name in (("build", "build_env"), ("host", f"host_env{padding}")):
-            prefixes[folder / name] = workspace.environments.get(f"{output.name}/{role}", ())
-    return prefixes
-
-
 def _run_worker(action: str, workspace: Workspace, launch: Launch, on_line: Callable[[str], None]) -> None:
     folder, recipe, cell = Path(workspace.folder), Recipe(Path(workspace.recipe_file)), workspace.job.cell
-    original = shutil.copy(recipe.file, folder / "recipe.original")
+    original = Path(shutil.copy(recipe.file, folder / "recipe.original"))
     document = v1.for_building(v1.load(recipe), workspace, workspace.variables if sys.platform == "win32" else {})
     if action == "debug":
         v1.unstage(document)
-    if action == "build-together":  # it packages the file that it was given, so the first script puts the user's back
-        with Path(launch.variables["BASH_ENV"]).open("a", encoding="utf-8") as hook:
-            hook.write(shlex.join(["cp", str(original), str(recipe.file)]) + "\n")
-    variant = _typed_variant(recipe, cell)
+    if action == "build-together":
+        workarounds.restore_recipe(Path(launch.variables["BASH_ENV"]), original, recipe.file)
+    workarounds.add_run_exports(workspace)
+    variant = workarounds.typed_variant(recipe, cell)
     recipe.file.write_text(v1.dump(document), encoding="utf-8")
     request = folder / "request.json"
     fields = (str(recipe.file), str(original), variant, cell.platform, str(folder), workspace.channels, PHASE_MARK)
@@ -149,11 +133,6 @@ def _parsed(recipe: Recipe, forced: tuple[str, ...]) -> rattler_build.Stage0Reci
     with tempfile.TemporaryDirectory() as folder:
         text = v1.dump(v1.for_rendering(_document(recipe), forced))
         return rattler_build.Stage0Recipe.from_yaml(text, recipe_dir=folder)
-
-
-@cache
-def _compared_with_text(recipe: Recipe, key: str) -> bool:
-    return bool(re.search(rf"""\b{key}\s*([=!]=\s*["']|(not )?in\s*[\[(]["'])""", recipe.text))
 
 
 @cache

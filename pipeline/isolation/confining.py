@@ -29,7 +29,7 @@ def needs_network(pins: Iterable[Pin]) -> bool:
 def confined(
     folder: Path,
     pins: Collection[Pin],
-    channels: Iterable[ChannelSource],
+    channels: Collection[ChannelSource],
     *,
     driver: str | None = None,
     network: bool = False,
@@ -42,7 +42,10 @@ def confined(
     variables["CONDA_OVERRIDE_CUDA"] = driver or ""
     variables["RATTLER_CACHE_DIR"] = str(_own_cache(pins, Path(tempfile.mkdtemp(dir=folder)), copied=not program))
     certificates = (Path(value) for value in settings.values() if value.startswith("/"))
-    archives = (archive for pin in pins if (archive := local_file(pin)))
+    # rattler reads a package of a folder channel from its archive, whatever its cache holds.
+    folders = {channel.name: url_path(channel.url) for channel in channels if channel.url.startswith("file:")}
+    archives = [folders[pin.channel] / pin.subdir / pin.filename for pin in pins if pin.channel in folders]
+    archives += filter(None, map(local_file, pins))
     patchelf = shutil.which("patchelf", path=sysconfig.get_path("scripts")) or shutil.which("patchelf")
     return Launch(
         folder=folder,

@@ -44,7 +44,8 @@ def device_variables() -> dict[str, str]:
 
 
 def is_secret(name: str, value: str) -> bool:
-    return value in secrets.known() or bool(secrets.secrets_in(value))
+    """By its name or its shape, or because it holds what is known as a secret from elsewhere."""
+    return secrets.is_secret(name, value) or secrets.redact(value) != value
 
 
 def _matching(names: re.Pattern[str]) -> dict[str, str]:

@@ -7,6 +7,8 @@ from pipeline.base.errors import PipelineError
 from pipeline.base.files import digest
 from pipeline.config.recipes import Recipe
 from pipeline.isolation.hostpaths import ABSENT, content_of, host_paths
+from pipeline.isolation.placeholders import placeholder
+from pipeline.isolation.recipevariables import recipe_variables
 from pipeline.model.job import Job
 from pipeline.planning.files import keyed_files
 
@@ -22,7 +24,7 @@ def inputs_of(job: Job, recipe: Recipe, upstream: Mapping[str, Job]) -> dict[str
     inputs = {"pipeline": BUILD_RULES_VERSION, "engine": job.rendered.engine, "platform": job.cell.platform}
     inputs |= {f"value {key}": value for key, value in job.rendered.variant.items()}
     inputs["rendered recipe"] = _short(job.rendered.documents)
-    inputs |= {_VARIABLE + name: _short(os.environ.get(name)) for name in recipe.environment_names}
+    inputs |= {_VARIABLE + name: _short(value) for name, value in recipe_variables(recipe, job.cell).items()}
     inputs |= {_HOST_PATH + path: content_of(path) for path in host_paths(job.rendered)}
     if job.recipe:
         inputs |= _files("file", keyed_files(job.recipe, job.rendered, job.cell.platform), job)
@@ -40,14 +42,20 @@ def inputs_of(job: Job, recipe: Recipe, upstream: Mapping[str, Job]) -> dict[str
     return dict(sorted(inputs.items()))
 
 
-def variables_of(job: Job) -> list[str]:
-    """The environment variables whose values are in the job's key."""
-    return [name.removeprefix(_VARIABLE) for name in job.inputs if name.startswith(_VARIABLE)]
+def variables_of(job: Job) -> dict[str, str | None]:
+    """The variables in the job's key, with this machine's values. A secret has its placeholder, as in the key."""
+    found = {}
+    for name in (name.removeprefix(_VARIABLE) for name in job.inputs if name.startswith(_VARIABLE)):
+        hidden = (value := os.environ.get(name)) and placeholder(name, value)
+        found[name] = hidden if job.inputs[_VARIABLE + name] == _short(hidden) else value
+    return found
 
 
 def require_same_machine_inputs(job: Job) -> None:
     """A cluster's worker may have other variables and files than the machine that made the key."""
-    if differing := [n for n in variables_of(job) if job.inputs[_VARIABLE + n] != _short(os.environ.get(n))]:
+    if differing := [
+        name for name, value in variables_of(job).items() if job.inputs[_VARIABLE + name] != _short(value)
+    ]:
         raise PipelineError(f"the recipe reads {', '.join(differing)}: give the worker the client's value")
     for path in host_paths(job.rendered):
         if content_of(path) == ABSENT:

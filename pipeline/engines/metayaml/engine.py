@@ -61,6 +61,7 @@ class CondaBuild:
             "pins": workspace.pins,
             "variables": workspace.variables,
             "secrets": workspace.secrets,
+            "placeholders": workspace.placeholders,
             "linker": python_module("pipeline.isolation.linker"),
         }
         if self.builder.run(action, request, launch, on_line).returncode:

@@ -1,7 +1,6 @@
 """Renders one recipe's cells for one platform, all in one process, and keeps them for as long as they hold."""
 
 import difflib
-import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -21,6 +20,7 @@ from pipeline.config.selectors import load_for
 from pipeline.engines.metayaml.builders import HERE, Builder
 from pipeline.formats.conda import parse_declaration
 from pipeline.isolation.launch import Launch
+from pipeline.isolation.recipevariables import recipe_variables, refuse_stored_secrets
 from pipeline.model.cell import Cell
 from pipeline.model.job import Document, Output, Rendered, Step
 
@@ -55,22 +55,21 @@ class Renders:
     def __init__(self, builder: Builder, recipe: Recipe, platform: str) -> None:
         self.builder = builder
         self.recipe = recipe
-        names = recipe.template_names | recipe.environment_names
-        self.environ = {name: os.environ[name] for name in names if name in os.environ}
         self.request = {"platform": platform, "directives": _directives(recipe, platform)}
         listing = sorted(path.name for path in recipe.folder.iterdir())
-        inputs = [builder.version, _own_code(), recipe.text, listing, self.request, self.environ]
+        inputs = [builder.version, _own_code(), recipe.text, listing, self.request]
         self.file = cache_dir("renders", f"{digest(inputs)[:32]}.json")
         self.answers = self._stored()
 
     def get(self, cell: Cell) -> Rendered | None:
-        if (key := _key(cell)) not in self.answers.cells:
+        if (key := self._key(cell)) not in self.answers.cells:
             self.fill([cell])
         answer = self.answers.cells[key]
         if answer.failure:
             raise ConfigError(_located(self.recipe, answer.failure))
         if not answer.outputs:
             return None
+        refuse_stored_secrets(answer.documents, self.recipe)
         return Rendered(
             engine=self.builder.version,
             staging=answer.staging,
@@ -82,7 +81,7 @@ class Renders:
         )
 
     def fill(self, cells: Sequence[Cell]) -> None:
-        if not (missing := {key: cell for cell in cells if (key := _key(cell)) not in self.answers.cells}):
+        if not (missing := {key: cell for cell in cells if (key := self._key(cell)) not in self.answers.cells}):
             return
         new = self._ask(missing)
         self.answers = Answers(reads=self.answers.reads | new.reads, cells=self.answers.cells | new.cells)
@@ -98,21 +97,20 @@ class Renders:
         return Answers()
 
     def _ask(self, cells: dict[str, Cell]) -> Answers:
-        questions = {key: _question(cell) for key, cell in cells.items()}
+        questions = {key: self._question(cell) for key, cell in cells.items()}
         request = {**self.request, "recipe": str(self.recipe.folder), "cells": questions}
         with tempfile.TemporaryDirectory() as folder:
-            done = self.builder.run("render", request, Launch(folder=Path(folder), variables=self.environ))
+            done = self.builder.run("render", request, Launch(folder=Path(folder)))
             if done.returncode:
                 raise PipelineError(f"{self.builder.name} could not render {self.recipe.file}:\n{done.output[-2000:]}")
             return read_json(Path(folder, "answers.json"), Answers)
 
+    def _question(self, cell: Cell) -> dict[str, object]:
+        environ = {name: value for name, value in recipe_variables(self.recipe, cell).items() if value is not None}
+        return {"variant": cell.variant, "forced": cell.forced, "varied": sorted(cell.values), "environ": environ}
 
-def _question(cell: Cell) -> dict[str, object]:
-    return {"variant": cell.variant, "forced": cell.forced, "varied": sorted(cell.values)}
-
-
-def _key(cell: Cell) -> str:
-    return digest(_question(cell))[:32]
+    def _key(self, cell: Cell) -> str:
+        return digest(self._question(cell))[:32]
 
 
 def _hash(path: Path) -> str:

@@ -29,7 +29,7 @@ def build(request: Document, only_prepare: bool) -> None:
     Environments(request).take_over()
     packaging.set_up(request)
     sources.provide(request["sources"])
-    _run_scripts_with(request["variables"], secrets)
+    _run_scripts_with(request["variables"], secrets, request["placeholders"])
     try:
         ((meta, download, reparse),) = render.render_recipe(request["recipe"], config, bypass_env_check=True)
         conda_build.build(meta, {}, None, download, reparse, notest=True, provision_only=only_prepare)
@@ -49,7 +49,7 @@ def _config(request: Document) -> Any:
     return mambabuild.prepare(**options, channel=request["channels"], override_channels=True)
 
 
-def _run_scripts_with(variables: dict[str, str], secrets: dict[str, str]) -> None:
+def _run_scripts_with(variables: dict[str, str], secrets: dict[str, str], placeholders: dict[str, str]) -> None:
     @around(environ, "get_dict")
     def _(original: Any, *arguments: Any, **options: Any) -> Document:
         """conda-build writes these into a script between double quotes, where the shell would expand them."""
@@ -59,6 +59,8 @@ def _run_scripts_with(variables: dict[str, str], secrets: dict[str, str]) -> Non
         """conda-build's own polls the script every few seconds, to measure its folder."""
         _say(_PHASE_MARK + "build")
         full = variables | {name: str(value) for name, value in env.items() if value is not None} | secrets
+        for placeholder, holder in placeholders.items():  # an output's script may be Python, which reads no BASH_ENV
+            full = {name: value.replace(placeholder, secrets[holder]) for name, value in full.items()}
         subprocess.run(argv, env=full, cwd=cwd, check=True)
 
     utils.check_call_env = windows.check_call_env = run

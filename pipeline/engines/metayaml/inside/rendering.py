@@ -40,9 +40,11 @@ def render_all(request: Document) -> Document:
                 opened.add(Path(os.path.relpath(path)).as_posix())
 
     sys.addaudithook(note)
-    cells = {}
+    cells, given = {}, dict(os.environ)
     for key, question in request["cells"].items():
         opened.clear()
+        os.environ.clear()
+        os.environ.update(given | question["environ"])
         config = Config(**common.options(request, question["variant"], request["directives"]))
         try:
             cells[key] = _render(folder / "meta.yaml", config, question, Path(request["folder"], "tests"))
