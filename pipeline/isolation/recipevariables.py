@@ -1,4 +1,4 @@
-"""The variables that a recipe takes from whoever builds it. An engine sees these, as the key has them, and no others."""
+"""The variables that a recipe takes from whoever builds it. An engine sees only these, as the key has them."""
 
 import os
 import re

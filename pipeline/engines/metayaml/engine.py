@@ -64,6 +64,8 @@ class CondaBuild:
             "placeholders": workspace.placeholders,
             "linker": python_module("pipeline.isolation.linker"),
         }
+        # boa asks `defaults` whatever its options say.
+        launch = launch.starting(variables={"CONDA_DEFAULT_CHANNELS": workspace.channels[0]})
         if self.builder.run(action, request, launch, on_line).returncode:
             raise PipelineError("the build failed")
 
