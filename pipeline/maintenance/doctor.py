@@ -1,4 +1,4 @@
-"""`pipeline doctor`: what this machine can build and test, and how to fix the rest. It uses no network."""
+"""`pipeline doctor`: what this machine can build and test, and how to fix the rest. It may fetch bubblewrap."""
 
 import os
 import platform
@@ -11,11 +11,12 @@ from typing import Literal
 import psutil
 from msgspec import Struct
 
-from pipeline.base.cache import cache_dir
+from pipeline.base.cache import cache_dir, unfit_for_jobs
 from pipeline.base.errors import UnavailableError
 from pipeline.base.platforms import PLATFORMS, this_platform
 from pipeline.environments.solving import package_cache
 from pipeline.gpu import devices
+from pipeline.isolation import bubblewrap
 from pipeline.model.package import Device, DeviceKind
 from pipeline.toolchains import machine
 
@@ -46,7 +47,10 @@ class Examination(Struct, frozen=True, kw_only=True):
 
 
 def examine() -> Examination:
-    checks = (*_machine(), *_programs(), _cuda_11(), *map(_device, devices.KINDS))
+    checks = tuple(_machine())
+    if not any(check.state == "broken" for check in checks):  # it needs the caches
+        checks += (_isolation(),)
+    checks += (*_programs(), _cuda_11(), *map(_device, devices.KINDS))
     found = tuple(device for kind in devices.KINDS for device in devices.detect(kind))
     return Examination(platform=this_platform(), checks=checks, devices=found)
 
@@ -58,12 +62,15 @@ def _machine() -> Iterator[Check]:
     else:
         yield Check("platform", "ok", f"builds {this_platform()} cells" + (f", glibc {version}" if version else ""))
     memory = psutil.virtual_memory().total / 1e9
-    detail = f"{os.cpu_count()} cores, {memory:.0f} GB of memory"
+    detail = f"{os.cpu_count() or 1} cores, {memory:.0f} GB of memory"
     if memory < _COMFORTABLE_MEMORY_GB:
         yield Check("resources", "limited", detail, "one CUDA compile can take 2 GB: build with -j 1")
     else:
         yield Check("resources", "ok", detail)
-    yield _folder("cache", cache_dir(), "PIPELINE_CACHE_DIR")
+    if problem := unfit_for_jobs():
+        yield Check("cache", "broken", problem, "set PIPELINE_CACHE_DIR to a folder with a plain name")
+    else:
+        yield _folder("cache", cache_dir(), "PIPELINE_CACHE_DIR")
     yield _folder("downloads", package_cache(), "RATTLER_CACHE_DIR")
 
 
@@ -85,6 +92,18 @@ def _programs() -> Iterator[Check]:
         yield Check("git", "ok", git)
     else:
         yield Check("git", "limited", "not found, so `git:` sources cannot be fetched", "install git")
+
+
+def _isolation() -> Check:
+    program, problem = bubblewrap.sandbox()
+    if not program:
+        detail = f"no sandbox, so scripts can reach this machine's files and network: {problem}"
+        remedy = bubblewrap.REMEDY if "forbidden" in problem else "install bubblewrap"
+        return Check("isolation", "limited", detail, remedy if sys.platform == "linux" else "")
+    if not bubblewrap.has_overlays(program):
+        remedy = "to save that time, use Linux 5.11 or later, and set PIPELINE_CACHE_DIR to a folder on a local disk"
+        return Check("isolation", "ok", f"{program}, without overlays: each build copies its environments", remedy)
+    return Check("isolation", "ok", program)
 
 
 def _cuda_11() -> Check:

@@ -53,9 +53,8 @@ def variables_of(job: Job) -> dict[str, str | None]:
 
 def require_same_machine_inputs(job: Job) -> None:
     """A cluster's worker may have other variables and files than the machine that made the key."""
-    if differing := [
-        name for name, value in variables_of(job).items() if job.inputs[_VARIABLE + name] != _short(value)
-    ]:
+    here = variables_of(job)
+    if differing := [name for name in here if job.inputs[_VARIABLE + name] != _short(here[name])]:
         raise PipelineError(f"the recipe reads {', '.join(differing)}: give the worker the client's value")
     for path in host_paths(job.rendered):
         if content_of(path) == ABSENT:

@@ -29,7 +29,7 @@ DEVICES = {
     "none": None,
     "vulkan": ("vulkan", ""),
     "metal": ("metal", ""),
-    "cublas": ("cuda", "7.5"),
+    "cublas": ("cuda", "7.5 9.0+PTX"),
     "hipblas": ("rocm", "gfx1100"),
     "sycl": ("sycl", ""),
 }
