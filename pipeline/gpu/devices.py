@@ -79,7 +79,8 @@ def _driver_settings(kind: DeviceKind, prefix: Path) -> list[dict[str, str]]:
 @cache
 def _probe(kind: DeviceKind, folders: tuple[str, ...], environment: frozenset[tuple[str, str]]) -> Survey:
     argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("probe.py")), kind, *folders]
-    done = process.run(argv, env=dict(environment), timeout=_PROBE_SECONDS, check=False)
+    search = {"PATH": os.environ.get("PATH", os.defpath)}  # for the system's own reporting tools
+    done = process.run(argv, env=dict(environment) | search, timeout=_PROBE_SECONDS, check=False)
     lines = done.output.splitlines()
     slots = tuple(msgspec.json.decode(line, type=Slot) for line in lines if line.startswith('{"device": '))
     if done.timed_out:

@@ -14,17 +14,15 @@ from support.web import serving
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
-def test_stopping_a_run_ends_every_child_and_keeps_finished_work(project, tmp_path, stop, code):
-    reached, released = tmp_path / "reached", tmp_path / "released"
+def test_stopping_a_run_ends_every_child_and_keeps_finished_work(project, stop, code):
     project.recipe("quick")
-    wait = f"touch {reached}; [ -e {released} ] || setsid sleep 600; echo whole"
-    project.recipe("slow", "requirements: {host: [quick]}", script=wait)
+    project.recipe("slow", "requirements: {host: [quick]}", script="echo partial; setsid sleep 600")
     with project.start("build") as run:
-        eventually(reached.exists)
+        eventually(lambda: ["sleep", "600"] in processes_using(project.env["PIPELINE_CACHE_DIR"]))
         run.send_signal(stop)
         assert "Traceback" not in run.communicate()[1] and run.returncode == code
     eventually(lambda: not processes_using(project.env["PIPELINE_CACHE_DIR"]))
-    released.touch()
+    project.recipe("slow", "requirements: {host: [quick]}", script="echo whole")
     jobs = project.build()
     assert (jobs["quick"]["status"], jobs["slow"]["status"]) == ("cached", "built")
     assert text_of(jobs["slow"], "slow") == "whole"

@@ -21,7 +21,7 @@ extra:
     gpu:
       device: vulkan
       test: |
-        echo "the suite runs on $WORKER"
+        echo "the suite runs on $SLURMD_NODENAME"
         echo '<testsuite><testcase name="one"/></testsuite>' > $PIPELINE_JUNIT
     waive: {device-code-missing: this package only tests where suites run}
 """
@@ -46,15 +46,14 @@ def test_a_graph_builds_though_a_worker_dies_and_the_suite_runs_where_the_device
     cluster.add_worker("doomed", **downloads)
     cluster.wait()
 
-    reached = tmp_path / "reached"
-    stall = f"[[ $PWD != */doomed/* ]] || {{ touch {reached}; sleep 600; }}"
+    stall = "[[ $PWD != */doomed/* ]] || sleep 600"
     project.recipe("lib", "source: {path: src}", script=f"{stall}; cat value")
     project.write("recipes/lib/src/value", "travelled")
     project.recipe("shader", VULKAN_SUITE, script="cat $PREFIX/share/lib.txt")
     with project.start("build", "--json", "--scheduler", cluster.address) as run:
-        eventually(reached.exists)
-        cluster.add_worker("plain", WORKER="plain", **downloads)
-        cluster.add_worker("gpu", WORKER="gpu", **downloads, **has_device)
+        eventually(lambda: ["sleep", "600"] in processes_using(cluster.folder / "doomed"))
+        cluster.add_worker("plain", SLURMD_NODENAME="plain", **downloads)
+        cluster.add_worker("gpu", SLURMD_NODENAME="gpu", **downloads, **has_device)
         cluster.wait()
         cluster.workers["doomed"].kill()
         output, errors = run.communicate()
@@ -84,10 +83,10 @@ def test_failures_refusals_large_files_and_ctrl_c(project, cluster, tmp_path):
     cluster.wait()
     remotely = ("--scheduler", cluster.address)
 
-    project.recipe("app", script=f"echo ran >> {tmp_path}/attempts; exit 1")
+    project.recipe("app", script="exit 1")
     done = project.run("build", *remotely, code=1)
     assert "the worker outdated is refused: it has pipeline 0.0.1" in done.stderr
-    assert (tmp_path / "attempts").read_text() == "ran\n"
+    assert done.stderr.count("app-linux-64: build\n") == 1
 
     project.env["FLAVOUR"] = "only the client has this"
     project.recipe("app", """build: {script: "echo ${{ env.get('FLAVOUR', default='') }} > $PREFIX/file"}""")
@@ -103,9 +102,9 @@ def test_failures_refusals_large_files_and_ctrl_c(project, cluster, tmp_path):
         assert unpacked(project.build(*remotely)["app"]["packages"][0])["share/app.txt"] == noise + b"1.0"
     assert len(list(tmp_path.glob("exchange/blobs/*"))) == 2
 
-    project.recipe("app", script=f"touch {tmp_path}/reached; sleep 600")
+    project.recipe("app", script="sleep 600")
     with project.start("build", *remotely) as run:
-        eventually((tmp_path / "reached").exists)
+        eventually(lambda: ["sleep", "600"] in processes_using(cluster.folder / "good/work"))
         run.send_signal(signal.SIGINT)
         assert "Traceback" not in run.communicate()[1] and run.returncode == 130
     eventually(lambda: not processes_using(cluster.folder / "good/work"))
