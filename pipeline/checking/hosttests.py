@@ -43,7 +43,7 @@ def run_host_tests(
         network = declaration.network or needs_network(others)
         launch = confined(own, others, channels, driver=driver, network=network, readable=readable)
         locked = write_channels(own / "channels", others, channels)
-        command = (*python_module("pipeline.engines.rattler_worker"), "test", package, *locked)
+        command = (*python_module("pipeline.engines.rattler_worker"), "test", str(package), *locked)
         output = Remedies(launch, log.line, "the test's `requirements`")
         launch = launch.starting(*command, variables=_secrets_of_tests(package))
         done = launch.run(output.line, declaration.test_timeout, engine=True)

@@ -63,13 +63,10 @@ def _fetched(channels: tuple[ChannelSource, ...]) -> Sandbox:
 
 
 def _tried(program: str) -> Sandbox:
-    problem = problem_of(program)
-    return Sandbox(None if problem else program, problem)
-
-
-def problem_of(program: str) -> str:
     done = process.run([program, *_TRIAL, "/bin/sh", "-c", ":"], env={}, check=False)
-    return f"namespaces are forbidden here ({done.output.strip()})" if done.returncode else ""
+    if done.returncode:
+        return Sandbox(None, f"namespaces are forbidden here ({done.output.strip()})")
+    return Sandbox(program)
 
 
 @cache
@@ -80,6 +77,6 @@ def has_overlays(program: str) -> bool:
             each.mkdir()
         lower, upper, work = layers
         (lower / "folder").mkdir()
-        overlay = ["--overlay-src", lower, "--overlay", upper, work, lower, "--chdir", lower]
+        overlay: list[str | Path] = ["--overlay-src", lower, "--overlay", upper, work, lower, "--chdir", lower]
         trial: list[str | Path] = [program, *_TRIAL, *overlay, "/bin/sh", "-c", "rmdir folder && mkdir folder"]
         return not process.run(trial, check=False).returncode

@@ -6,13 +6,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pipeline.base.files import atomic, sha256_file
+from pipeline.environments.crates import mend
 from pipeline.isolation.registries import cargo_home
 
 
 @contextmanager
 def own_cargo_home(home: Path) -> Iterator[None]:
     """Cargo never checks the sources that it has unpacked, so each job unpacks its own."""
-    shared = cargo_home()
+    mend(shared := cargo_home())
     home.mkdir(exist_ok=True)
     shutil.copy(shared / "config.toml", home)
     for part in ("registry/index", "registry/cache"):

@@ -1,12 +1,12 @@
 """`extra.pipeline.host_paths`: the parts of the machine that a recipe opens, and their content, for its key."""
 
-import os
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
+from pipeline.base import seals
+from pipeline.base.cache import cache_dir
 from pipeline.base.errors import ConfigError
-from pipeline.base.files import digest, sha256_file
+from pipeline.base.files import digest, locked
 from pipeline.model.job import Rendered
 
 ABSENT = "absent"
@@ -22,20 +22,13 @@ def host_paths(rendered: Rendered) -> list[str]:
 
 @cache
 def content_of(path: str) -> str:
-    root = Path(path).resolve()
-    try:
-        return digest(sorted(_entries(root, root)))[:32] if root.exists() else ABSENT
-    except OSError as error:
-        raise ConfigError(f"extra.pipeline.host_paths: cannot read {error.filename}: {error.strerror}") from None
-
-
-def _entries(path: Path, root: Path) -> Iterator[tuple[bytes, bytes]]:
-    name = os.fsencode(path.relative_to(root))
-    if path.is_symlink():
-        yield name, b"link " + os.fsencode(path.readlink())
-    elif path.is_file():
-        yield name, f"file {bool(path.stat().st_mode & 0o100)} {sha256_file(path)}".encode()
-    else:
-        yield name, b"other"
-        for child in path.iterdir() if path.is_dir() else ():
-            yield from _entries(child, root)
+    """Only the files that have been touched since the last run are read."""
+    if not (root := Path(path).resolve()).exists():
+        return ABSENT
+    seal = cache_dir("toolchains", f"host-{digest(path)[:16]}.seal")
+    with locked(seal.with_suffix(".lock")):
+        known, known_at = seals.read(seal) or ({}, 0)
+        contents = seals.survey(root, known, known_at, follow_links=root.is_dir())
+        if contents != known or any(contents[name] is not known[name] for name in known):
+            seals.write(seal, contents)
+    return digest({name.hex(): entry.content for name, entry in contents.items()})[:32]

@@ -22,7 +22,7 @@ class _Anything(jinja2.ChainableUndefined):
     def _itself(self, *_: object, **__: object) -> Any:
         return self
 
-    __call__ = __add__ = __radd__ = __sub__ = __mul__ = __lt__ = __le__ = __gt__ = __ge__ = _itself  # type: ignore[assignment]
+    __call__ = __add__ = __radd__ = __sub__ = __mul__ = __lt__ = __le__ = __gt__ = __ge__ = _itself
 
     def __int__(self) -> int:  # type: ignore[override]
         return 0

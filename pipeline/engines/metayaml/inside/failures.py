@@ -27,10 +27,10 @@ def check_selectors(recipe: Path, config: Any) -> None:
     """conda-build reads an unknown name as false. Feedstocks rely on that, so only likely mistakes are refused."""
     known = {*metadata.get_selectors(config), *dir(builtins)}
     for line, commented, selector, names in _selectors(recipe):
+        if not commented and (names - known or not names):
+            advice = "write a list with one `- item` on each line, and quote text that ends in a bracket"
+            raise RecipeError(f"conda-build takes [{selector}] for a selector, and drops it: {advice}", line)
         for name in sorted(names - known):
-            if not commented:
-                advice = "write a list with one `- item` on each line, and quote text that ends in a bracket"
-                raise RecipeError(f"conda-build takes [{selector}] for a selector, and drops it: {advice}", line)
             if not name.isupper() and not _PYTHON_VERSION.fullmatch(name) and _is_mistake(line, name, known):
                 raise RecipeError(f"selector [{selector}]: unknown name '{name}'", line, known)
 
