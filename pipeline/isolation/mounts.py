@@ -1,6 +1,6 @@
 """The file system that a sandbox sees, as arguments for bubblewrap. What is not named here does not exist there."""
 
-import os
+import platform
 import site
 import sys
 import sysconfig
@@ -74,8 +74,7 @@ def _hidden(path: Path) -> Path:
 
 def _library_folders() -> list[Path]:
     """Those of the C library and its loader, which conda's packages and the basics need."""
-    machine = os.uname().machine if sys.platform == "linux" else ""
-    cpu = {"ppc64le": "powerpc64le"}.get(machine, machine)
+    cpu = platform.machine().replace("ppc", "powerpc")
     places = (f"/lib/{cpu}-linux-gnu", f"/usr/lib/{cpu}-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
     return [*(Path(place) for place in places if Path(place, "libc.so.6").exists()), *Path("/lib").glob("ld-*.so*")]
 
