@@ -273,6 +273,11 @@ RUST = {
     ),
     "static library by attribute": linked('#[link(name = "answer", kind = "static")]\n'),
     "static library by option": linked("", 'println!("cargo:rustc-link-lib=static=answer");'),
+    "static library by its path": linked(
+        '#[link(name = "../answer.a", kind = "static", modifiers = "+verbatim")]\n',
+        'std::fs::rename(std::env::var("PREFIX").unwrap() + "/lib/libanswer.a", std::env::var("PREFIX").unwrap()\n'
+        '+ "/answer.a").unwrap();',
+    )._replace(cached=False),
     "incbin": crate(
         """std::arch::global_asm!(".data", ".globl blob", concat!("blob: .inc", "bin \\"blob\\""), ".text");
         extern "C" { static blob: u8; }

@@ -36,7 +36,7 @@ class SearchPath:
     def __init__(self, job: Job, cwd: Path, entries: list[str]) -> None:
         self.job = job
         self.libraries: list[Path] = []
-        """The files that `#[link]` or `-l` could name. With `+verbatim`, that is any."""
+        """The files that `#[link]` or `-l` could name."""
         for entry in entries:
             kind, folder = found.groups() if (found := re.fullmatch(r"(?s)([a-z]+)=(.*)", entry)) else ("all", entry)
             if kind == "dependency" or not (cwd / folder).is_dir():  # the crates that it uses name their own by hash

@@ -101,7 +101,14 @@ class DirectMode(ExitStack):
 
     def _result_key(self, manifest: Manifest) -> str:
         contents = [self._digest(self.job.real(file)) for file in manifest.files]
-        return key(self.key, manifest.files, contents, list(self._existing(manifest)))
+        # `#pragma once` takes two files for one if they have the same content and the same time.
+        first: dict[tuple[str, int], int] = {}
+        copies = [
+            first.setdefault((content, int((self.cwd / self.job.real(file)).stat().st_mtime)), position)
+            for position, (file, content) in enumerate(zip(manifest.files, contents, strict=True))
+            if content
+        ]
+        return key(self.key, manifest.files, contents, copies, list(self._existing(manifest)))
 
     def _existing(self, manifest: Manifest) -> Iterator[str]:
         """Each name in each folder. A header that would shadow another, or answer `__has_include`, is among them."""

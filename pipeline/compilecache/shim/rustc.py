@@ -115,6 +115,8 @@ class _Library:
         for output in self.outputs:
             crates.vouch_for(job, output)
         if (rlib := self.outputs[-1]).suffix == ".rlib" and self.search_path.is_bundled_in(rlib):
+            if b"verbatim" in self._sources(manifest.files) or "verbatim" in " ".join(self.call.argv):
+                raise Uncacheable("it bundles a static library by a verbatim name, which can be any path")
             manifest = manifest._replace(bundles=True)
         step = self._result_key(manifest)
         job.require_unchanged([*map(self._path, manifest.files), *self.search_path.libraries])
@@ -126,8 +128,7 @@ class _Library:
         """From the report that rustc has written. Raises Uncacheable if the crate may have read more."""
         report = os.fsdecode(self.dep_info.read_bytes())
         files = [name.replace("\\ ", " ") for name in re.findall(r"(?m)^(?!# )(.+):$", report)]
-        sources = b"\n".join((self.call.cwd / name).read_bytes() for name in files)
-        if assembly.may_read_files(sources):
+        if assembly.may_read_files(sources := self._sources(files)):
             raise Uncacheable(assembly.REASON)
         locations = [
             name
@@ -153,6 +154,9 @@ class _Library:
             },
             [(job.stable(str(archive)), job.large_file_digest(archive)) for archive in archives],
         )
+
+    def _sources(self, files: list[str]) -> bytes:
+        return b"\n".join(self._path(name).read_bytes() for name in files)
 
     def _path(self, name: str) -> Path:
         return self.call.cwd / self.job.real(name)

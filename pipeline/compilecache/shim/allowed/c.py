@@ -23,7 +23,7 @@ _GENERAL = Words("""
     -c -o* -xc -xc++ -xassembler-with-cpp -B* -pipe -pthread -ansi -std=* --std=* -stdlib=* -target --target=* -w
     -O -O0 -O1 -O2 -O3 -Os -Oz -Og -Ofast --param --param=* -pedantic -pedantic-errors -Qunused-arguments -nostdlib
     -g -g0 -g1 -g2 -g3 -ggdb -ggdb1 -ggdb2 -ggdb3 -gdwarf -gdwarf-2 -gdwarf-3 -gdwarf-4 -gdwarf-5 -gline-tables-only
-    -gcolumn-info -gno-column-info -gstrict-dwarf -static
+    -gcolumn-info -gno-column-info -gstrict-dwarf -static --gcc-toolchain=*
 """)
 _FEATURES = Words("""
     PIC pic PIE pie plt common semantic-interposition visibility=* visibility-inlines-hidden tls-model=* gnu-unique
