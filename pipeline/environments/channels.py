@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from pipeline.base.secrets import public_url, secrets_in, substitute
+from pipeline.base.secrets import public_url, substitute
 from pipeline.model.channel import ChannelSource
 
-__all__ = ["CONDA_FORGE", "ChannelSource", "channel_secrets", "channel_sources"]
+__all__ = ["CONDA_FORGE", "ChannelSource", "channel_sources"]
 
 
 def channel_sources(written: Iterable[str], root: Path, mirrors: dict[str, str]) -> tuple[ChannelSource, ...]:
@@ -33,10 +33,6 @@ def channel_sources(written: Iterable[str], root: Path, mirrors: dict[str, str])
             name += "+"
         sources[name] = ChannelSource(name, location)
     return tuple(sources.values())
-
-
-def channel_secrets(channels: Iterable[ChannelSource]) -> frozenset[str]:
-    return frozenset(secret for channel in channels for secret in secrets_in(channel.location))
 
 
 CONDA_FORGE = (ChannelSource("conda-forge", "conda-forge"),)

@@ -6,6 +6,7 @@ import pytest
 
 from pipeline.base.errors import ConfigError, NetworkError, RefusedError
 from pipeline.formats.conda import read_info
+from pipeline.release.opening import open_channel
 from support.channel_kit import CUDA, WAIVER, connect, listed, make, publish
 from support.channel_stand_in import SERVICES, TOKEN, hosting
 from support.web import Reply, answering
