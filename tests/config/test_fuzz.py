@@ -2,7 +2,6 @@
 
 import copy
 import json
-from contextlib import suppress
 
 import tomli_w
 import yaml
@@ -119,13 +118,14 @@ def test_expressions_give_text_or_stay_as_they_are(parts):
 
 @seeded
 @given(
-    st.lists(st.sampled_from([*"0189.;, a", "+PTX", "-real", "sm_", "compute_", "gfx"])),
-    st.sampled_from(["cuda", "rocm"]),
+    st.lists(st.tuples(st.integers(3, 12), st.integers(0, 9), st.booleans()), min_size=1, unique_by=lambda a: a[:2]),
+    st.sampled_from([" ", ";", ", "]),
 )
-def test_architectures_read_back_as_themselves(parts, device):
-    with suppress(ConfigError):
-        names = declared_archs(device, "".join(parts))
-        assert declared_archs(device, " ".join(names)) == names
+def test_torchs_and_cmakes_spellings_give_the_same_architectures(archs, separator):
+    torch = separator.join(f"{major}.{minor}{'+PTX' if ptx else ''}" for major, minor, ptx in archs)
+    cmake = ";".join(f"{a}{b}-real;{a}{b}-virtual" if ptx else f"{a}{b}-real" for a, b, ptx in archs)
+    expected = [f"{kind}_{a}{b}" for a, b, ptx in archs for kind in ("sm", "compute")[: 1 + ptx]]
+    assert declared_archs("cuda", torch) == declared_archs("cuda", cmake) == expected
 
 
 @seeded
