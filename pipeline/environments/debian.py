@@ -20,7 +20,6 @@ _INDEX_LIFETIME = 24 * 3600
 _NAME = re.compile(r"[a-z0-9][a-z0-9+.-]+")
 # Where each distribution keeps NVIDIA's packages and their headers. Most machines leave these switched off.
 _COMPONENTS = {"debian": ("non-free",), "ubuntu": ("universe", "multiverse")}
-_WRITTEN = ("own.list", "sources/own.sources", "apt.conf")
 _SETTINGS = """\
 #clear APT::Update;
 #clear Acquire::IndexTargets::deb::DEP-11;
@@ -102,7 +101,12 @@ def _options(progress: Progress) -> list[str]:
     if not shutil.which("apt-get"):
         raise UnavailableError("this machine has no apt, so it cannot fetch Debian packages")
     lines, stanzas = _own_sources()
-    state = cache_dir("apt", digest([lines, stanzas])[:16])
+    state = cache_dir("apt", digest([lines, stanzas])[:16]).resolve()  # two caches may share it through a link
+    settings = {
+        state / "own.list": "\n".join(lines).encode(),
+        state / "sources" / "own.sources": "\n".join(stanzas).encode(),
+        state / "apt.conf": _SETTINGS.format(state=state).encode(),
+    }
     options = ["-c", str(state / "apt.conf")]
     with locked(state / "update.lock"):
         updated, seal = state / "updated", state / "lists.seal"
@@ -111,13 +115,13 @@ def _options(progress: Progress) -> list[str]:
             remove(state / "lists")
             remove(state / "pkgcache.bin")
         recent = updated.exists() and time.time() - updated.stat().st_mtime < _INDEX_LIFETIME
-        if not (whole and recent and all((state / name).exists() for name in _WRITTEN)):
+        current = all(file.is_file() and file.read_bytes() == text for file, text in settings.items())
+        if not (whole and recent and current):
             progress("reading the distribution's index")
             state.chmod(0o700)  # a source's address may hold a password
             (state / "lists" / "partial").mkdir(parents=True, exist_ok=True)
-            write_bytes(state / "own.list", "\n".join(lines).encode())
-            write_bytes(state / "sources" / "own.sources", "\n".join(stanzas).encode())
-            write_bytes(state / "apt.conf", _SETTINGS.format(state=state).encode())
+            for file, text in settings.items():
+                write_bytes(file, text)
             _apt_get([*options, "-o", "APT::Update::Error-Mode=any", "update"], state, silent)
             lists = seals.survey(state / "lists")
             seals.write(seal, {name: each for name, each in lists.items() if b"_Packages" in name})

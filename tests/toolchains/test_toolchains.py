@@ -188,6 +188,14 @@ def test_a_damaged_index_and_toolkit_are_fetched_again(mirror, tmp_path):
 
 
 @needs_apt
+def test_the_index_still_serves_after_the_cache_has_moved(mirror, tmp_path, monkeypatch):
+    mirror.offer_distribution("11.8.89")
+    package = debian.resolve("libcudart11.0")
+    monkeypatch.setenv("PIPELINE_CACHE_DIR", str((tmp_path / "the cache").rename(tmp_path / "moved")))
+    assert debian.resolve("libcudart11.0") == package
+
+
+@needs_apt
 def test_a_package_that_differs_from_the_lock_is_refused(mirror):
     mirror.offer_distribution("11.8.89")
     toolchain = cuda.choose("11.5", HERE)
