@@ -7,12 +7,13 @@ from pathlib import Path
 from pipeline.audit.contents import WINDOW, Contents, Data, Member
 from pipeline.base import secretshapes as shapes
 from pipeline.base.secrets import known, redact, secrets_in
+from pipeline.isolation.placeholders import PLACEHOLDER
 from pipeline.model.package import Finding
 
 # Where the builders record what they were given. Elsewhere, what only looks like a secret is nearly always an example
 # or a library's test key, so there only the secrets that are known to be real count.
 _RECORDS_OF_THE_BUILD = re.compile(r"info/(about\.json|index\.json|recipe/([^/]+\.yaml|(build|bld)\.(sh|bat)))")
-_PLACEHOLDER = re.compile(r"[${}<>*]|%\w+%$")
+_PLACEHOLDER = re.compile(rf"[${{}}<>*]|%\w+%$|{PLACEHOLDER.pattern}")
 # Addresses that only look as if they held a token: a topic on a forum, and a badge.
 _INNOCENT = re.compile(r"/t/[\w-]+/\d+(?![\w-])|\.svg\?[^\s'\"]*")
 _REMEDY = "keep that out of the recipe, its addresses and what its scripts install, and revoke it"
