@@ -118,11 +118,9 @@ def install(
     progress: Progress = silent,
     *,
     link_scripts: bool = True,
-    checked: bool = False,
 ) -> None:
-    """Make `prefix` hold exactly `pins`. `checked` is for a job's own cache, made from packages that `download` saw."""
-    if not checked:
-        _download_apart(pins, channels, progress)
+    """Make `prefix` hold exactly `pins`."""
+    _download_apart(pins, channels, progress)
     _link(pins, prefix, channels, progress, link_scripts, package_cache())
 
 

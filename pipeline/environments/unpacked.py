@@ -36,8 +36,7 @@ def is_usable(pin: Pin) -> bool:
     """Whether it is downloaded and still holds what it came with."""
     if not is_downloaded(pin):
         return False
-    if (folder := unpacked(pin)).is_symlink():  # in an engine's own cache, which was made from checked packages
-        return True
+    folder = unpacked(pin)
     if _seal(pin).exists():
         return seals.is_intact(folder, _seal(pin), may_grow=True)
     try:  # another program unpacked it
