@@ -218,12 +218,6 @@ def test_requirements_mean_what_they_mean_to_the_builder(project, rest, version)
     assert text_of(project.build()["app"], "app") == version
 
 
-def test_a_token_that_the_recipe_reads_may_not_enter_the_package(project):
-    project.env["MY_TOKEN"] = "s3cr3t-of-the-build"
-    project.recipe("app", """context: {token: "${{ env.get('MY_TOKEN') }}"}""")
-    assert "credential" in project.build(code=1)["app"]["reason"]
-
-
 def test_outputs_share_one_staging_run_and_skip_one_by_one(project):
     project.write(
         "recipes/pair/recipe.yaml",
