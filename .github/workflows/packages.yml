@@ -102,6 +102,9 @@ jobs:
           JOB: ${{ matrix.id }}
           PIPELINE_TOKEN: ${{ secrets.PIPELINE_READ_TOKEN }}
         run: pipeline ci fetch "$RUNNER_TEMP/plan" "$JOB" --from "$RUNNER_TEMP/earlier" --channel "$PIPELINE_CHANNEL"
+      - name: Allow the build sandbox
+        if: runner.os == 'Linux' && runner.environment == 'github-hosted'
+        run: sudo sysctl --ignore kernel.apparmor_restrict_unprivileged_userns=0
       - uses: ilammy/msvc-dev-cmd@v1
         if: runner.os == 'Windows'
         with:
@@ -176,6 +179,9 @@ jobs:
           JOB: ${{ matrix.id }}
           PIPELINE_TOKEN: ${{ secrets.PIPELINE_READ_TOKEN }}
         run: pipeline ci fetch "$RUNNER_TEMP/plan" "$JOB" --from "$RUNNER_TEMP/earlier" --channel "$PIPELINE_CHANNEL"
+      - name: Allow the build sandbox
+        if: runner.os == 'Linux' && runner.environment == 'github-hosted'
+        run: sudo sysctl --ignore kernel.apparmor_restrict_unprivileged_userns=0
       - uses: ilammy/msvc-dev-cmd@v1
         if: runner.os == 'Windows'
         with:
@@ -250,6 +256,9 @@ jobs:
           JOB: ${{ matrix.id }}
           PIPELINE_TOKEN: ${{ secrets.PIPELINE_READ_TOKEN }}
         run: pipeline ci fetch "$RUNNER_TEMP/plan" "$JOB" --from "$RUNNER_TEMP/earlier" --channel "$PIPELINE_CHANNEL"
+      - name: Allow the build sandbox
+        if: runner.os == 'Linux' && runner.environment == 'github-hosted'
+        run: sudo sysctl --ignore kernel.apparmor_restrict_unprivileged_userns=0
       - uses: ilammy/msvc-dev-cmd@v1
         if: runner.os == 'Windows'
         with:
@@ -326,6 +335,9 @@ jobs:
           JOB: ${{ matrix.id }}
           PIPELINE_TOKEN: ${{ secrets.PIPELINE_READ_TOKEN }}
         run: pipeline ci fetch "$RUNNER_TEMP/plan" "$JOB" --from "$RUNNER_TEMP/earlier" --channel "$PIPELINE_CHANNEL" --into "$RUNNER_TEMP/tested"
+      - name: Allow the build sandbox
+        if: runner.os == 'Linux' && runner.environment == 'github-hosted'
+        run: sudo sysctl --ignore kernel.apparmor_restrict_unprivileged_userns=0
       - uses: ilammy/msvc-dev-cmd@v1
         if: runner.os == 'Windows'
         with:

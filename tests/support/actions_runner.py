@@ -1,6 +1,6 @@
 """Plays a workflow's Linux jobs as GitHub would: each in a new checkout, with only artifacts and outputs between them.
 
-`run:` steps really run. The actions are stood in for, and so is `pip`, which only records what it was asked for.
+`run:` steps really run. The actions are stood in for, and so are `pip` and `sudo`, which only print their words.
 """
 
 import json
@@ -134,6 +134,7 @@ class WorkflowRun:
             (home / "bin").mkdir()
             for name, body in {
                 "python": 'echo "python $*"',
+                "sudo": 'echo "sudo $*"',
                 "pipeline": f'"{sys.executable}" -Pm pipeline "$@"',
             }.items():
                 (home / "bin" / name).write_text(f"#!/bin/sh\nexec {body}\n")
