@@ -1,5 +1,6 @@
 """A project: its folders, and `[tool.pipeline]` in its `pyproject.toml`."""
 
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -113,6 +114,8 @@ def project_root(start: Path) -> Path | None:
 def find_project(start: Path) -> Project:
     if not (root := project_root(start)):
         raise ConfigError(f"no recipes/ folder in {start.resolve()} or above it; start a project with `pipeline init`")
+    if os.fsencode(root).decode(errors="replace") != str(root):
+        raise ConfigError(f"the project's path {str(root)!a} is not UTF-8, which the engines need: rename the folder")
     return Project(root, _settings(root / "pyproject.toml"), _recipes(root / "recipes"))
 
 

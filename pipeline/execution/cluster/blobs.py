@@ -25,6 +25,10 @@ class Blobs(NamedTuple):
             raise PipelineError(f"'{sha256}' is not a SHA-256")
         return self.folder / sha256
 
+    def holds(self, sha256: str) -> bool:
+        """A file that was damaged here is not held, so it is sent again."""
+        return (file := self.path(sha256)).is_file() and sha256_file(file) == sha256
+
     def add(self, file: Path) -> str:
         link_or_copy(file, self.path(sha256 := sha256_file(file)))
         return sha256

@@ -46,7 +46,7 @@ def describe(worker: Any) -> bytes:
 
 
 def lacking(_: object, hashes: Sequence[str]) -> list[str]:
-    return [sha256 for sha256 in hashes if not _blobs().path(sha256).exists()]
+    return [sha256 for sha256 in hashes if not _blobs().holds(sha256)]
 
 
 def receive(_: object, message: list[Piece], sender: str) -> None:
