@@ -44,6 +44,7 @@ def test_pythons_and_versions_share_objects_and_packages_stay_relocatable(projec
     assert compiles() == [(0, 2, []), (1, 1, [])]
     project.edit("recipes/located/recipe.yaml", '"1.0"', '"1.1"')
     assert compiles("--only", "python=3.13") == [(2, 0, [])]
+    assert compiles("--only", "python=3.13", "--rebuild") == [(0, 2, [])]
 
 
 @pytest.mark.slow
