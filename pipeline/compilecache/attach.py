@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shlex
 import sys
 from collections import Counter
@@ -9,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from pipeline.base import secrets
 from pipeline.base.cache import cache_dir
 from pipeline.base.files import remove
 from pipeline.base.tailing import following
@@ -32,11 +34,13 @@ def hook(
     folder = job_dir.absolute() / _FOLDER
     remove(folder)
     share = compile_memory_gb * 2**30 * endpoint.cores / max(endpoint.memory_bytes, 1)
+    known = secrets.known()
     settings = Settings(
         job=str(job_dir.absolute()),
         cache=str(cache_dir()),
         run=endpoint.folder,
         rebuild=endpoint.rebuild,
+        secret_variables=[name for name, value in os.environ.items() if value.strip() in known],
         cores=endpoint.cores,
         slots_per_compile=min(endpoint.cores, max(1, math.ceil(share))),
         compilers=_compilers(build_environments),
@@ -58,7 +62,7 @@ def stats(job_dir: Path, *, finished: bool = True) -> CompileStats:
         notes.append(f"{count} compile{'s' * (count > 1)} did not reach the cache: {reason}")
     if finished and counts["attached"] and not counts.keys() & _STEPS:
         notes.append("no compile reached the cache: it serves only the compilers among the build requirements")
-    return CompileStats(counts["hit"], counts["miss"], tuple(notes))
+    return CompileStats(counts["hit"], counts["miss"], tuple(map(secrets.redact, notes)))
 
 
 def counting(job_dir: Path, on_step: Callable[[], None]) -> AbstractContextManager[None]:

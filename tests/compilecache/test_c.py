@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from pipeline.base import secrets
 from pipeline.base.errors import ConfigError
 from pipeline.compilecache.shim.preprocessed import stabilise
 from pipeline.compilecache.store import Store
@@ -107,6 +108,17 @@ def test_what_is_not_understood_is_compiled_and_named(endpoint, job, command, na
     cell = job("a", {"a.c": "int a;"}).run(endpoint, f"{command} -c a.c; test -s a.o")
     assert cell.counts == (0, 0)
     assert named in cell.stats.notes[0]
+
+
+def test_a_result_that_holds_a_secret_is_not_stored(endpoint, job, monkeypatch):
+    monkeypatch.setenv("LICENCE", value := "made-up-for-the-compile-cache")
+    secrets.remember(value)
+    script = f'export LICENCE={value}; $CC -DKEY=\\"$LICENCE\\" -c a.c'
+    cell = job("a", {"a.c": "const char* key = KEY;"}).run(endpoint, script)
+    assert (cell.counts, cell.stats.notes) == (
+        (0, 0),
+        ("1 compile did not reach the cache: its result holds a secret",),
+    )
 
 
 def test_options_in_a_file_count(endpoint, job):

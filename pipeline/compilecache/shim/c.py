@@ -83,10 +83,11 @@ def compile_object(job: Job, call: Call, scratch: Path) -> Compiled:
     )
     files = [call.cwd / name for name in source.files]
     optimises_at_link = any(flag.startswith("-flto") for flag in flags)
+    records_folder = optimises_at_link or any(flag.startswith("-g") for flag in flags)
     step = key(
         compiler.identity,
         [list(map(job.stable, option)) for option in options if _acts_after_preprocessing(option[0])],
-        job.stable(str(call.cwd)) if optimises_at_link or any(flag.startswith("-g") for flag in flags) else "",
+        [job.stable(folder) for folder in (str(call.cwd), call.env.get("PWD", "")) if records_folder],
         hashlib.sha256(source.text).hexdigest(),
         list(map(layout_digest, files)),
     )

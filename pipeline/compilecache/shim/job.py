@@ -34,6 +34,7 @@ class Settings(NamedTuple):
     cache: str
     run: str
     rebuild: bool
+    secret_variables: list[str]
     cores: int
     slots_per_compile: int
     compilers: dict[str, dict[str, str]]
@@ -148,6 +149,10 @@ class Job:
 
     def is_named_in(self, content: bytes) -> bool:
         return any(spelling in content for spelling in self.spellings)
+
+    def has_secret_in(self, content: bytes) -> bool:
+        values = (os.environ.get(name, "").strip() for name in self.settings.secret_variables)
+        return any(value and os.fsencode(value) in content for value in values)
 
     def require_packaged(self, file: str) -> None:
         """The packages' hashes stand for a compiler's files. They say nothing of one that a script put there."""

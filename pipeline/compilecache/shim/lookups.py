@@ -8,6 +8,8 @@ import re
 from collections.abc import Sequence
 
 _INCLUDED = re.compile(rb'include(?:_next)?\s*(?:<([^<>\n]+)>|"([^"\n]+)")')
+_PASSED = re.compile(rb'\(\s*(?:<([\w./+-]+)>|"([\w./+-]+\.\w+)")\s*\)')
+"""A name as the argument of any macro, which may hand it on to `#include` or `__has_include`."""
 _EMBED = re.compile(rb"(?:#|%:|\*/)[ \t]*embed\b|__has_embed\s*\(")
 _STRING_OR_COMMENT = re.compile(rb'("(?:[^"\\\n]|\\.)*"|\'\\?.\'|\(\s*<[^<>\n]*>)|//[^\n]*|/\*(?s:.*?)\*/')
 _DIRECTIVE = re.compile(rb"(?m)^\s*(?:#|%:)[ \t]*(\w+)(.*)")
@@ -30,7 +32,7 @@ def names(files: Sequence[bytes], options: Sequence[str]) -> set[str]:
     texts = [_joined_lines(text) for text in (*files, os.fsencode("".join(definitions)))]
     if any(b"embed" in text and _EMBED.search(text) for text in texts):
         raise Untrackable
-    found = {b"".join(groups) for text in texts for groups in _INCLUDED.findall(text)}
+    found = {b"".join(groups) for text in texts for way in (_INCLUDED, _PASSED) for groups in way.findall(text)}
     macros = {name for text in texts for name in _OBJECT_MACRO.findall(text)}
     queries, seen = set(_QUERIES), set[bytes]()
     while new := queries - seen:  # a macro that only hands its argument to a query is one too

@@ -54,6 +54,8 @@ def restore(result: Result, outputs: Sequence[Path]) -> None:
 
 def store(job: Job, step: str, result: Result) -> None:
     """Keep a step that was compiled. A result that holds the job's path is of use to this job's next run alone."""
+    if any(map(job.has_secret_in, (result.messages, *result.files))):
+        raise Uncacheable("its result holds a secret")
     private = any(job.is_named_in(content) for content in result.files)
     if private and job.settings.rebuild:
         put(job, step, Result(b"", []))  # or `fetch` would still prefer what was there

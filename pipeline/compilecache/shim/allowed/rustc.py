@@ -13,7 +13,7 @@ IGNORED = Words("-L --out-dir --diagnostic-width -Clinker -Clink-arg -Clink-args
 """A library crate is not linked, and what it takes from the search path enters the key by content."""
 _KEYED = Words("""
     -l -A -W -D -F -O -g --extern --crate-name --crate-type --emit --target --cfg --check-cfg --edition --cap-lints
-    --allow --warn --force-warn --deny --forbid --error-format --json --color --remap-path-prefix
+    --allow --warn --force-warn --deny --forbid --error-format --json --color --remap-path-prefix --verbose
     -Copt-level -Cdebuginfo -Cdebug-assertions -Coverflow-checks -Cpanic -Cmetadata -Cextra-filename -Cembed-bitcode
     -Ccodegen-units -Clto -Clinker-plugin-lto -Cstrip -Ctarget-cpu -Ctarget-feature -Crelocation-model -Ccode-model
     -Cforce-frame-pointers -Cforce-unwind-tables -Cprefer-dynamic -Crpath -Csymbol-mangling-version -Csplit-debuginfo
