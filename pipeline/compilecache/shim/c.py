@@ -116,8 +116,8 @@ def understood(arguments: list[str], *, also: str = "") -> list[Option]:
 
 
 def identity(job: Job, call: Call) -> object:
-    """The compiler and all its options, as they would read in any job."""
-    options = understood(call.argv[1:], also="-E")
+    """The compiler and its options, as they would read in any job. setuptools names the output after the Python."""
+    options = [option for option in understood(call.argv[1:], also="-E") if option[0] != "-o"]
     return _compiler(job, call).identity, [list(map(job.stable, option)) for option in options]
 
 
