@@ -14,7 +14,7 @@ USUAL = {
     " -fstack-protector-strong -fno-plt -O2 -ffunction-sections -pipe -fno-merge-constants -isystem /p/include"
     " -Og -g -Wall -fvar-tracking-assignments -fstack-protector-all -mcpu=power8 -mpower8-fusion -Wl,-z,now -L/p/lib",
     "setuptools": "-pthread -B /p/compiler_compat -Wl,--sysroot=/ -Wsign-compare -DNDEBUG -fwrapv -Wstrict-prototypes"
-    " -fno-strict-overflow -fuse-linker-plugin -ffat-lto-objects -flto-partition=none -flto -fno-semantic-interposition",
+    " -fno-strict-overflow -fuse-linker-plugin -ffat-lto-objects -flto-partition=none -flto",
     "torch": "-MMD -MF a.o.d -DTORCH_API_INCLUDE_EXTENSION_H '-DPYBIND11_COMPILER_TYPE=\"_gcc\"' -std=c++14 -fopenmp",
     "cmake": "-MD -MT a.o -MF a.o.d -std=gnu++17 -fPIE -fvisibility=hidden -flto=auto -fno-fat-lto-objects"
     " --sysroot=/s --target=x86_64-conda-linux-gnu --gcc-toolchain=/b -fdiagnostics-color=always -Winvalid-pch",
