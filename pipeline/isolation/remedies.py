@@ -14,6 +14,8 @@ _PROGRAM = re.compile(
     r"([\w.+-]+): (?:command )?not found$|([\w./+-]+): (?:bad interpreter|cannot execute: required file)"
     r"|env: \W?([\w.+-]+)\W?: No such file|(?:make|xargs)\S*: ([\w.+-]+): No such file"
     r"|(?:CMAKE_(MAKE)_PROGRAM is not set)|Could NOT find (Git|Perl|Python|PkgConfig)"
+    r"|(?i:unable to|cannot|could not) (?:find|run|execute) \W?([\w.+-]+)\W?(?: in (?i:path)|: No such file)"
+    r"|No such file or directory: '([\w+-]+)'$"
     r"|line \d+: (/(?:usr|opt|bin)/\S+): No such file"
 )
 _PATH = re.compile(r"Read-only file system|(?<![\w/}])/(usr|opt|home|root|etc|mnt|srv)/\S+.*No such file")

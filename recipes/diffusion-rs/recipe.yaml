@@ -38,7 +38,7 @@ requirements:
     - if: feature == "cublas"
       then: ${{ compiler("cuda") }}
     - if: feature == "hipblas"
-      then: [clangxx 19.*, clang-tools 19.*, lld 19.*, rocm-device-libs 6.*]
+      then: [clangxx 19.*, clang-tools 19.*, lld 19.*, llvm-tools 19.*, rocm-device-libs 6.*]
     - if: feature == "sycl"
       then: dpcpp_${{ target_platform }} 2025.3.*
   host:

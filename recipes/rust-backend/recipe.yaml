@@ -42,7 +42,7 @@ requirements:
         - ${{ compiler("cxx") }}
         - ${{ compiler("cuda") }}
     - if: feature == "hipblas"
-      then: [clang 19.*, clang-tools 19.*, lld 19.*, rocm-device-libs 6.*]
+      then: [clang 19.*, clang-tools 19.*, lld 19.*, llvm-tools 19.*, rocm-device-libs 6.*]
     - if: feature == "sycl"
       then:
         - ${{ compiler("cxx") }}
