@@ -9,7 +9,7 @@ from pathlib import Path
 from pipeline.base import yamltext
 from pipeline.base.errors import PipelineError
 from pipeline.base.events import Progress
-from pipeline.base.files import digest
+from pipeline.base.files import digest, remove
 from pipeline.building.hook import hook_text
 from pipeline.checking.packages import Packages
 from pipeline.config.pins import variant_key
@@ -100,6 +100,8 @@ def build_launch(workspace: Workspace, toolkits: Sequence[Path]) -> Iterator[Lau
     variables |= {_HOLDER + name: os.environ[name] for name in _placeholders(job)}
     with own_cargo_home(folder / "cargo") if launch.network else nullcontext():
         yield launch.starting(variables=variables | {"BASH_ENV": str(folder / "hook.sh")})
+    with suppress(OSError):  # without a sandbox it is a copy, and the tests are about to need the space
+        remove(Path(launch.variables["RATTLER_CACHE_DIR"]))
 
 
 def declared_secrets(job: Job) -> list[str]:

@@ -1,6 +1,6 @@
 """The process in which py-rattler-build builds or tests. It blocks all other threads, so it gets one to itself.
 
-Every job starts two of these, so this module imports nothing of the pipeline's.
+Every job starts two of these, so this module imports next to nothing of the pipeline's.
 """
 
 import json
@@ -9,10 +9,14 @@ import re
 import shutil
 import sys
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import rattler_build
+
+from pipeline.engines import rattler_seeds
 
 ERRORS = (rattler_build.RattlerBuildError, rattler_build.RecipeParseError, rattler_build.VariantError)
 Variant = dict[str, list[str | bool]]
@@ -42,12 +46,15 @@ class _Log:
     def __init__(self, phase_mark: str = "") -> None:
         self.phase_mark = phase_mark
         self.phase = ""
+        self.on_solve: Callable[[], None] = lambda: None
 
     def on_log(self, event: Any) -> None:
         if self.phase_mark and (phase := _PHASES.get(event.span, self.phase)) != self.phase:
             self.phase = phase
             _say(self.phase_mark + phase)
-        if event.span not in _CHATTY_SPANS:
+        if event.message.lstrip().startswith("Platform:"):
+            self.on_solve()
+        if event.span not in _CHATTY_SPANS and not event.message.startswith("Failed to remove directory"):
             _say(event.message)
 
     def __getattr__(self, _: str) -> Any:
@@ -101,9 +108,17 @@ def _build_together(request: Request) -> None:
     )
 
 
-def _test(package: str, *channels: str) -> bool:
+def _test(file: str, *channels: str) -> bool:
+    package, temporary = rattler_build.Package.from_file(file), Path(os.environ["TMPDIR"])
     log: Any = _Log()
-    results = rattler_build.Package.from_file(package).run_tests(channel=channels, progress_callback=log)
+    if rattler_seeds.any_in(temporary) and package.test_count:  # conda-build's tests are not counted
+        results = []
+        for number in range(package.test_count):
+            log.on_solve = partial(rattler_seeds.plant, temporary, number)
+            result = package.run_test(number, channel=channels, progress_callback=log)
+            results += [] if rattler_seeds.only_cleaning_failed(result.output) else [result]
+    else:
+        results = package.run_tests(channel=channels, progress_callback=log)
     for result in results:
         if not result.success:
             _say(f"error: test {result.test_index + 1} failed: {''.join(result.output[-1:])}")

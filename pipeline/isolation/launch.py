@@ -4,15 +4,18 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from importlib.util import find_spec
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.base import process
+from pipeline.base.files import remove
 from pipeline.isolation import leftovers, mounts, programs
 from pipeline.isolation.variables import system_variables
+
+_SCRATCH = "sandbox-"
 
 
 class Launch(Struct, frozen=True, kw_only=True):
@@ -51,7 +54,7 @@ class Launch(Struct, frozen=True, kw_only=True):
         if not self.bubblewrap:
             return list(self.command), environ
         view = mounts.arguments(
-            Path(tempfile.mkdtemp(prefix="root-", dir=self.folder)),
+            Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=self.folder)),
             (*self.readable, *self.also_on_path),
             (self.folder, *self.writable),
             self.copy_on_write,
@@ -66,7 +69,12 @@ class Launch(Struct, frozen=True, kw_only=True):
         argv, environ = self.prepare()
         sweep = leftovers.sweeper(os.fspath(self._programs), sandboxed=bool(self.bubblewrap), engine=engine)
         cwd = self.folder if self.bubblewrap else self.cwd or self.folder
-        return process.run(argv, cwd=cwd, env=environ, timeout=timeout, on_line=on_line, check=False, sweep=sweep)
+        try:
+            return process.run(argv, cwd=cwd, env=environ, timeout=timeout, on_line=on_line, check=False, sweep=sweep)
+        finally:
+            for scratch in self.folder.glob(f"{_SCRATCH}*"):
+                with suppress(OSError):  # it goes with the folder then
+                    remove(scratch)
 
     @property
     def _programs(self) -> Path:
@@ -75,7 +83,6 @@ class Launch(Struct, frozen=True, kw_only=True):
 
 def python_module(name: str) -> list[str]:
     """The command that runs a module of the pipeline, wherever that is installed, with no variable to tell Python."""
-    specs = filter(None, map(find_spec, ("pipeline", "rattler_build")))
-    roots = [str(Path(spec.origin).parents[1]) for spec in specs if spec.origin]
+    roots = list(map(str, mounts.import_folders()))
     start = f"import runpy, sys; sys.path += {roots!r}; runpy.run_module({name!r}, run_name='__main__')"
     return [sys.executable, "-IBc", start]

@@ -7,6 +7,8 @@ import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import msgspec
+
 from pipeline.isolation.programs import basics
 
 _USER = "1000"
@@ -30,7 +32,7 @@ _MOST_LINKS = 40
 def arguments(
     scratch: Path, readable: Iterable[Path], writable: Iterable[Path], copy_on_write: Sequence[Path]
 ) -> list[str]:
-    """Each path is seen where it is on the machine. `scratch` is an empty folder, which backs `/tmp`."""
+    """Each path is seen where it is on the machine. `scratch` is an empty folder, for `/tmp` and the overlays."""
     (scratch / "tmp").mkdir()
     (scratch / "passwd").write_text(f"builder:x:{_USER}:{_USER}::/tmp:/bin/bash\nnobody:x:65534:65534::/:/bin/false\n")
     (scratch / "group").write_text(f"builder:x:{_USER}:\nnogroup:x:65534:\n")
@@ -56,16 +58,11 @@ def arguments(
     for folder in {library.resolve() / name for library in libraries for name in _FOR_BUILD_TOOLS}:
         if folder.is_dir() and not any(path.is_relative_to(folder) for path in binds):
             options += ["--tmpfs", folder]
-    for folder in map(Path.resolve, copy_on_write):
-        for each in (upper := changes_to(folder), work := folder.with_suffix(".overlay")):
-            each.mkdir(exist_ok=True)
-        options += ["--overlay-src", folder, "--overlay", upper, work, folder]
+    for number, folder in enumerate(map(Path.resolve, copy_on_write)):
+        for each in (layers := (scratch / f"changes-{number}", scratch / f"overlay-{number}")):
+            each.mkdir()
+        options += ["--overlay-src", folder, "--overlay", *layers, folder]
     return [*map(str, options), "--remount-ro", "/"]
-
-
-def changes_to(folder: Path) -> Path:
-    """Where the files lie that a sandbox wrote into a folder that is copied on write."""
-    return folder.with_suffix(".changes")
 
 
 def _hidden(path: Path) -> Path:
@@ -79,6 +76,12 @@ def _library_folders() -> list[Path]:
     return [*(Path(place) for place in places if Path(place, "libc.so.6").exists()), *Path("/lib").glob("ld-*.so*")]
 
 
+def import_folders() -> list[Path]:
+    """The folder that holds the pipeline's package, and then those of its dependencies."""
+    installed = [Path(entry) for entry in sys.path if entry.endswith("-packages")]
+    return [Path(__file__).parents[2], *dict.fromkeys((*installed, Path(msgspec.__file__).parents[1]))]
+
+
 def _own_python() -> Iterator[Path]:
     """The engines and the compile cache run on the pipeline's Python. Its prefix may be `/usr`, so take only parts."""
     if not _python_is_the_systems():
@@ -86,7 +89,8 @@ def _own_python() -> Iterator[Path]:
     yield Path(__file__).parents[1]
     yield Path(sys.prefix, "pyvenv.cfg")
     yield from map(Path, (sysconfig.get_path("stdlib"), *site.getsitepackages([sys.prefix])))
-    yield from (Path(entry) for entry in sys.path if entry.endswith(("-packages", "lib-dynload")))
+    yield from import_folders()[1:]
+    yield Path(sysconfig.get_config_var("DESTSHARED") or sysconfig.get_path("stdlib"))
     if (libraries := Path(sys.base_prefix, "lib")).is_relative_to("/usr"):
         yield from libraries.glob("libpython3*.so*")
     else:

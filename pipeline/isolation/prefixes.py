@@ -1,6 +1,7 @@
 """Environments in which a package's code will run. What it does to one stays there."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,8 +17,9 @@ from pipeline.isolation.launch import Launch, python_module
 from pipeline.model.channel import ChannelSource
 from pipeline.model.lock import Pin
 
-_BYTES_WORTH_AN_OVERLAY = 20 << 20
-"""Of archives. Less than this is copied in no more time than the overlay takes to set up."""
+LARGE_BYTES = 20 << 20
+"""Of archives. Less than this is copied in no more time than an overlay takes to set up."""
+_NOTICE = re.compile(rb"""(\s*#.*\n|\s*echo "[^"$`\\]*" >> "?\$\{?PREFIX\}?"?/\.messages\.txt"?)*\s*""")
 
 
 def install_for_running(
@@ -35,24 +37,24 @@ def install_for_running(
 
 
 def linked_ahead(
-    launch: Launch, folder: Path, prefixes: dict[Path, Sequence[Pin]], channels: Sequence[ChannelSource]
+    launch: Launch, folder: Path, prefixes: Mapping[Path, Sequence[Pin]], channels: Sequence[ChannelSource]
 ) -> Launch:
     """Spare an engine the copying: make `prefixes` of hard links, and lay an overlay over `folder`, which holds them.
 
     The engine finds these packages installed, and copies the rest. So a wrong guess at a prefix only costs time.
     """
     size = sum(pin.size for pins in prefixes.values() for pin in pins)
-    if size < _BYTES_WORTH_AN_OVERLAY or not (launch.bubblewrap and bubblewrap.has_overlays(launch.bubblewrap)):
+    if size < LARGE_BYTES or not (launch.bubblewrap and bubblewrap.has_overlays(launch.bubblewrap)):
         return launch
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for prefix, pins in prefixes.items():
-        if plain := _without_scripts(pins):
+        plain = [pin for pin in pins if not local_file(pin) and not _has_link_script(pin)]
+        has_python = any(pin.name == "python" for pin in plain)
+        if plain := [pin for pin in plain if has_python or pin.noarch != "python"]:
             install(plain, prefix, channels, link_scripts=False)
-    return replace(launch, copy_on_write=(folder,))
+    return replace(launch, copy_on_write=(*launch.copy_on_write, folder))
 
 
-def _without_scripts(pins: Sequence[Pin]) -> list[Pin]:
-    """A link script must run in the sandbox, so its package is left to the engine."""
-    plain = [pin for pin in pins if not local_file(pin) and not any(unpacked(pin).glob("bin/.*-link.sh"))]
-    has_python = any(pin.name == "python" for pin in plain)
-    return [pin for pin in plain if has_python or pin.noarch != "python"]
+def _has_link_script(pin: Pin) -> bool:
+    """One must run in the sandbox, so its package is left to the engine. NVIDIA's only print a notice."""
+    return any(not _NOTICE.fullmatch(script.read_bytes()) for script in unpacked(pin).glob("bin/.*-link.sh"))

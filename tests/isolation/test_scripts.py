@@ -14,7 +14,7 @@ from pipeline.isolation.cargo import own_cargo_home
 from pipeline.isolation.launch import Launch
 from pipeline.isolation.registries import cargo_home
 from pipeline.model.channel import ChannelSource
-from support.confinement import MODES, add_package, in_mode
+from support.confinement import MODES, PLACEHOLDER, add_package, in_mode
 from support.engine_kit import with_engines
 from support.projects import eventually, processes_using, text_of
 from support.web import serving
@@ -67,15 +67,21 @@ def test_a_large_environment_is_linked_under_an_overlay(project):
     """The engine must find its prefixes made, or it would copy them."""
     if not bubblewrap.has_overlays(bubblewrap.sandbox().program or pytest.skip("no sandbox")):
         pytest.skip("no overlays")
-    add_package(project.channel, "dep", FILES)
+    notice = '# The licence\necho "You accept it" >> "$PREFIX"/.messages.txt\n'
+    add_package(project.channel, "dep", FILES | {"bin/.dep-post-link.sh": notice, "share/home": PLACEHOLDER})
     index = project.channel.root / "linux-64/repodata.json"
     listing = json.loads(index.read_text())
     listing["packages"]["dep-1-0.tar.bz2"]["size"] = 1 << 30
     index.write_text(json.dumps(listing))
-    write_recipe(project, "rattler-build", f"stat -c %h $PREFIX/share/a $BUILD_PREFIX/share/a; {SPOIL}", "true", "dep")
+    linked = f'test $(stat -c %h $PREFIX/share/a) -gt 1 && test "$(cat $PREFIX/share/home)" = $PREFIX || exit; {SPOIL}'
+    write_recipe(project, "rattler-build", f"stat -c %h $BUILD_PREFIX/share/a; {linked}", linked, "dep")
+    project.edit("recipes/app/recipe.yaml", "extra:", f"  - script: [{json.dumps(linked)}]\nextra:")
     with serving(project.channel.root) as url:
         project.edit("pyproject.toml", "../upstream", url)
-        assert text_of(project.build()["app"], "app").split() == ["3", "3"]
+        job = project.build()["app"]
+        assert (text_of(job, "app"), job["tests"]["host"]) == ("3", "passed")
+        project.edit("recipes/app/recipe.yaml", "extra:", "  - script: ['false']\nextra:")
+        assert "+ false" in project.build(code=1)["app"]["reason"]
     assert Path(project.env["RATTLER_CACHE_DIR"], "pkgs/dep-1-0/share/a").read_text() == "a\n"
 
 

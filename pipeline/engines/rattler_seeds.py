@@ -1,0 +1,56 @@
+"""Spares py-rattler-build the copying of large packages into a test's environment.
+
+It makes each in a folder with a random name, so none can be made ahead. But a folder that holds an overlay can be
+renamed. So a seed is made under a name of the same length, and the worker moves it into the engine's new folder.
+If that goes wrong, the engine copies. The worker imports this module, so it imports nothing of the pipeline's.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+_SEEDS = "test-seeds"
+"""As long as the engine's `.tmpXXXXXX`."""
+
+
+def seed_prefixes(temporary: Path, package: str, tests: Iterable[dict[str, Any]]) -> Iterator[Path]:
+    """Where to make the tests' environments. `temporary` is the engine's temporary folder."""
+    for number, test in enumerate(tests):
+        folder = temporary / _SEEDS / f"test_{package}{number:06}"
+        if "script" in test:
+            yield folder / "test_run_env"
+        elif "python" in test and not test["python"].get("python_version"):  # several would share the folder
+            yield folder / "test_env"
+
+
+def any_in(temporary: Path) -> bool:
+    return (temporary / _SEEDS).exists()
+
+
+def plant(temporary: Path, number: int) -> None:
+    """Call it when the engine starts a test's solve. It has then made the test's folder, which is still empty."""
+    seed = next(temporary.glob(f"{_SEEDS}/*{number:06}"), None)
+    target = next((folder for folder in temporary.glob(".tmp*/test_*") if not any(folder.iterdir())), None)
+    if not (seed and target and len(old := os.fsencode(seed)) == len(new := os.fsencode(target))):
+        return
+    seed.replace(target)
+    for record in target.glob("*/conda-meta/*.json"):
+        for path in json.loads(record.read_bytes())["paths_data"]["paths"]:
+            if "prefix_placeholder" in path and not (file := record.parents[1] / path["_path"]).is_symlink():
+                mode = file.stat().st_mode
+                content = file.read_bytes().replace(old, new)
+                file.unlink()
+                file.write_bytes(content)
+                file.chmod(mode)
+
+
+def only_cleaning_failed(output: Sequence[str]) -> bool:
+    """Once a test has passed, the engine deletes its folder, and calls it failed since an overlay cannot be deleted.
+
+    That ends its run, so tests that have seeds must be run one at a time.
+    """
+    tail = "\n".join(output[-2:])
+    return bool(re.fullmatch(r'Failed to remove directory "[^\n]*/test_[^\n]*\n[^\n]*busy \(os error 16\)', tail))
