@@ -120,7 +120,8 @@ def test_an_edit_to_host_code_alone_is_seen(endpoint, job):
 def test_cells_with_the_same_files_preprocess_them_once(endpoint, job):
     files = FILES | {"k.cu": "#include <cub/block/block_reduce.cuh>\n#include <cuda_fp16.h>\n" + KERNEL}
     cells = [job(python, files | {f"$PREFIX/include/python{python}/Python.h": python}) for python in ("3.9", "3.10")]
-    script = COMPILE.replace("k.o", "$PKG_VERSION.o -I$PREFIX/include/python$PKG_VERSION; mv $PKG_VERSION.o k.o")
+    script = "mkdir $PKG_VERSION; cd $PKG_VERSION; "  # as torch's ninja does
+    script += COMPILE.replace("k.o", "$PWD/k.o -I$PREFIX/include/python$PKG_VERSION; mv k.o ..")
     for cell, process in [(cell, cell.start(endpoint, script)) for cell in cells]:
         cell.finish(process)
     work = sorted((cell.counts, '"direct"' in (cell.folder / "compile-cache/journal").read_text()) for cell in cells)

@@ -138,7 +138,7 @@ CLANG_ONLY = {
 def kernel(source, flags="", files=None, *, before="", cached=True):
     """`source` defines `V`. The script prints the device code's value for it, and then the host's."""
     source += "\n__device__ int on_device = 7000 + V;\nint on_host = 7000 + V;\n"
-    script = f"{before}\nnvcc -arch=compute_75 -Wno-deprecated-gpu-targets {flags} -c k.cu\n"
+    script = f"{before}\nnvcc -arch=compute_75 -Wno-deprecated-gpu-targets {flags} -c $SRC_DIR/k.cu\n"
     script += "cuobjdump -ptx k.o | grep on_device; $READELF -x .data k.o"
     return Sample(script, {"k.cu": source} | (files or {}), cached)
 
@@ -176,6 +176,9 @@ CUDA = {
             "b/h1.h": "#pragma once\n#undef V\n#define V @copy@\n",
         },
         before="touch -d 2020-01-01 ?/h1.h",
+    ),
+    "working folder": kernel(
+        "#include <v.h>", "-I.", {f"d{n}/v.h": f"#define V {n}\n" for n in (1, 2, 3)}, before="cd d@folder@"
     ),
     "has_include": asked("__has_include(<new/flag2.h>)"),
     "has_include through a macro": asked("1 && \\\n HAS(<new/flag2.h>)", "#define HAS(x) __has_include(x)"),

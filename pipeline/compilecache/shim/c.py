@@ -83,11 +83,10 @@ def compile_object(job: Job, call: Call, scratch: Path) -> Compiled:
     )
     files = [call.cwd / name for name in source.files]
     optimises_at_link = any(flag.startswith("-flto") for flag in flags)
-    records_folder = optimises_at_link or any(flag.startswith("-g") for flag in flags)
     step = key(
         compiler.identity,
         [list(map(job.stable, option)) for option in options if _acts_after_preprocessing(option[0])],
-        [job.stable(folder) for folder in (str(call.cwd), call.env.get("PWD", "")) if records_folder],
+        _recorded_folder(job, call),
         hashlib.sha256(source.text).hexdigest(),
         list(map(layout_digest, files)),
     )
@@ -118,7 +117,13 @@ def understood(arguments: list[str], *, also: str = "") -> list[Option]:
 def identity(job: Job, call: Call) -> object:
     """The compiler and its options, as they would read in any job. setuptools names the output after the Python."""
     options = [option for option in understood(call.argv[1:], also="-E") if option[0] != "-o"]
-    return _compiler(job, call).identity, [list(map(job.stable, option)) for option in options]
+    return _compiler(job, call).identity, [list(map(job.stable, each)) for each in options], _recorded_folder(job, call)
+
+
+def _recorded_folder(job: Job, call: Call) -> list[str]:
+    """The working folder, if the object will name it. Otherwise only the files that are found from it count."""
+    is_recorded = any(argument.startswith(("-g", "-flto")) for argument in call.argv[1:])
+    return [job.stable(folder) for folder in (str(call.cwd), call.env.get("PWD", "")) if is_recorded]
 
 
 def _acts_after_preprocessing(flag: str) -> bool:

@@ -44,7 +44,7 @@ class DirectMode(ExitStack):
         super().__init__()
         self.job = job
         self.cwd = call.cwd
-        self.key = key(steps, job.stable(str(call.cwd)), [job.stable(call.env.get(n, "")) for n in SEARCH_VARIABLES])
+        self.key = key(steps, [job.stable(call.env.get(n, "")) for n in SEARCH_VARIABLES])
         self._earlier: list[Manifest] | None = None
         self._held = ""
         self._digest = cache(self._read_digest)
