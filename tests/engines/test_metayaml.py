@@ -74,6 +74,12 @@ def test_rendering_is_cached_until_anything_that_it_read_changes(project):
     assert unpacked(package)["app.txt"] == b"1.1"
 
 
+def test_a_quoted_list_that_conda_build_would_drop_is_refused(project):
+    with_engines(project, "conda-build")
+    project.write("recipes/app/meta.yaml", 'package: {name: app, version: "1"}\nrequirements:\n  build: ["a", "b"]\n')
+    assert "for a selector" in project.run("matrix", code=2).stderr
+
+
 def test_script_env_names_what_the_recipe_reads(project):
     variables = "".join(f"    - {name}\n" for name in ("LEVEL  # [unix]", "FIXED=1", "API_TOKEN", "MODE"))
     file = project.write("recipes/app/meta.yaml", f"build:\n  script_env:\n{variables}  script:\n    - make\n")

@@ -14,6 +14,7 @@ from pipeline.isolation.cargo import own_cargo_home
 from pipeline.isolation.launch import Launch
 from pipeline.isolation.registries import cargo_home
 from pipeline.model.channel import ChannelSource
+from support.cluster import Cluster
 from support.confinement import MODES, PLACEHOLDER, add_package, in_mode
 from support.engine_kit import with_engines
 from support.projects import eventually, processes_using, text_of
@@ -63,10 +64,12 @@ def test_changes_to_a_prefix_reach_no_cache_and_no_other_environment(project, mo
     assert stat.S_IMODE((cached / "share/c").stat().st_mode) != 0o777
 
 
-def test_a_large_environment_is_linked_under_an_overlay(project):
+@pytest.mark.parametrize("engine", ["rattler-build", "conda-build"])
+def test_a_large_environment_is_linked_under_an_overlay(project, engine):
     """The engine must find its prefixes made, or it would copy them."""
     if not bubblewrap.has_overlays(bubblewrap.sandbox().program or pytest.skip("no sandbox")):
         pytest.skip("no overlays")
+    with_engines(project, engine)
     notice = '# The licence\necho "You accept it" >> "$PREFIX"/.messages.txt\n'
     add_package(project.channel, "dep", FILES | {"bin/.dep-post-link.sh": notice, "share/home": PLACEHOLDER})
     index = project.channel.root / "linux-64/repodata.json"
@@ -74,14 +77,16 @@ def test_a_large_environment_is_linked_under_an_overlay(project):
     listing["packages"]["dep-1-0.tar.bz2"]["size"] = 1 << 30
     index.write_text(json.dumps(listing))
     linked = f'test $(stat -c %h $PREFIX/share/a) -gt 1 && test "$(cat $PREFIX/share/home)" = $PREFIX || exit; {SPOIL}'
-    write_recipe(project, "rattler-build", f"stat -c %h $BUILD_PREFIX/share/a; {linked}", linked, "dep")
-    project.edit("recipes/app/recipe.yaml", "extra:", f"  - script: [{json.dumps(linked)}]\nextra:")
+    test = linked if engine == "rattler-build" else SPOIL
+    write_recipe(project, engine, f"stat -c %h $BUILD_PREFIX/share/a; {linked}", test, "dep")
     with serving(project.channel.root) as url:
         project.edit("pyproject.toml", "../upstream", url)
         job = project.build()["app"]
         assert (text_of(job, "app"), job["tests"]["host"]) == ("3", "passed")
-        project.edit("recipes/app/recipe.yaml", "extra:", "  - script: ['false']\nextra:")
-        assert "+ false" in project.build(code=1)["app"]["reason"]
+        if engine == "rattler-build":  # the engine takes the overlay for a failure, which must not hide a real one
+            later = f"  - script: [{json.dumps(linked)}, 'echo second; false']\nextra:"
+            project.edit("recipes/app/recipe.yaml", "extra:", later)
+            assert "+ echo second" in project.build(code=1)["app"]["reason"]
     assert Path(project.env["RATTLER_CACHE_DIR"], "pkgs/dep-1-0/share/a").read_text() == "a\n"
 
 
@@ -119,7 +124,7 @@ def test_the_sandbox_hides_the_machine(project, tmp_path, engine):
     (tmp_path / "note").write_text("private")
     hidden = (
         f"{tmp_path}/note {project.root} {Path.home()}/.bashrc /usr/bin/gcc /usr/bin/python3 /bin/perl /usr/include"
-        f" /usr/local/bin/gcc /etc/shadow {project.env['PIPELINE_CACHE_DIR']}/builds"
+        f" /usr/local/bin/gcc /etc/shadow {project.env['PIPELINE_CACHE_DIR']}/running"
     )
     with serving(tmp_path) as url:
         connect = f"(: < /dev/tcp/127.0.0.1/{url.rpartition(':')[2]})"
@@ -194,3 +199,16 @@ def test_jobs_share_only_the_crates_that_match_their_hash(tmp_path, monkeypatch)
         assert [file.name for file in second.glob("registry/*/r/*-*")] == ["good-1.0.0.crate"]
         (second / "registry/cache/r/good-1.0.0.crate").write_text("edited")
     assert (cargo_home() / "registry/cache/r/good-1.0.0.crate").read_text() == "whole"
+
+
+def test_a_worker_with_other_host_files_fails_the_job(project, tmp_path):
+    program(tmp_path / "site/tool", "client")
+    program(tmp_path / "other/tool", "worker")
+    write_recipe(project, "rattler-build", f"{tmp_path}/site/tool", extra=f"{{host_paths: [{tmp_path}/site]}}")
+    elsewhere = [bubblewrap.sandbox().program or pytest.skip("no sandbox"), "--dev-bind", "/", "/", "--die-with-parent"]
+    with Cluster(tmp_path / "cluster") as cluster:
+        cluster.add_worker("worker", [*elsewhere, "--bind", tmp_path / "other", tmp_path / "site"])
+        cluster.wait()
+        assert "has other content" in project.build("--scheduler", cluster.address, code=1)["app"]["reason"]
+        program(tmp_path / "other/tool", "client")
+        assert text_of(project.build("--scheduler", cluster.address)["app"], "app") == "client"

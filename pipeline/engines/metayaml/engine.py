@@ -29,6 +29,9 @@ class CondaBuild:
         return self._renders_of(recipe, cell.platform).get(cell)
 
     def build(self, workspace: Workspace, launch: Launch, watcher: Watcher) -> list[Path]:
+        from pipeline.isolation.prefixes import linked_ahead
+
+        launch = linked_ahead(launch, Path(workspace.folder, "bld"), _first_prefixes(workspace), workspace.job.channels)
         self._run("build", workspace, launch, watcher.output)
         return [Path(workspace.folder, output.subdir, output.filename) for output in workspace.job.outputs]
 
@@ -68,6 +71,13 @@ class CondaBuild:
         launch = launch.starting(variables={"CONDA_DEFAULT_CHANNELS": workspace.channels[0]})
         if self.builder.run(action, request, launch, on_line).returncode:
             raise PipelineError("the build failed")
+
+
+def _first_prefixes(workspace: Workspace) -> dict[Path, Sequence[Pin]]:
+    """Where conda-build will install the first step's environments. It pads the host's path to 255 characters."""
+    folder, step = Path(workspace.folder, "bld").resolve(), workspace.job.rendered.steps[0].name
+    places = {"build": folder / "_build_env", "host": Path(f"{folder / '_h_env'}{'_placehold' * 26}"[:255])}
+    return {place: workspace.environments.get(f"{step}/{role}", ()) for role, place in places.items()}
 
 
 def _with_own_outputs(environment: Environment, workspace: Workspace) -> list[Pin]:

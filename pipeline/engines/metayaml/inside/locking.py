@@ -60,10 +60,11 @@ class Environments:
         return [locked[each["triple"][0]] for each in packages if self._exists(each)]
 
     def create(self, prefix: str, records: list[Any], **_: Any) -> None:
+        if prefix in self.installed or not records:  # the first time, it holds what the pipeline has linked ahead
+            utils.rm_rf(prefix)
         if records:
             pins = [self.packages[record.fn]["pin"] for record in records]
             (listed := Path(self.request["folder"], "pins.json")).write_text(json.dumps(pins))
-            utils.rm_rf(prefix)
             subprocess.run([*self.request["linker"], prefix, listed], check=True)
         Path(prefix, "conda-meta").mkdir(parents=True, exist_ok=True)
         self.installed.pop(prefix, None)
