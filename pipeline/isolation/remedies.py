@@ -18,7 +18,7 @@ _PROGRAM = re.compile(
     r"|No such file or directory: '([\w+-]+)'$"
     r"|line \d+: (/(?:usr|opt|bin)/\S+): No such file"
 )
-_PATH = re.compile(r"Read-only file system|(?<![\w/}])/(usr|opt|home|root|etc|mnt|srv)/\S+.*No such file")
+_PATH = re.compile(r"Read-only file system|(^|[ '\"])/\S+['\"]?: No such file|No such file or directory: '/")
 _PAGE = "see docs/isolation.md"
 
 
@@ -44,7 +44,7 @@ class Remedies:
             self._advice["network"] = (
                 "there is no network here: make the download a `source`, or set `extra.pipeline.network: true`"
             )
-        elif self.launch.bubblewrap and _PATH.search(text):
+        elif self.launch.bubblewrap and _PATH.search(text.replace(str(self.launch.folder), ".")):
             self._advice["path"] = (
                 "the machine's files are hidden or read-only: `extra.pipeline.host_paths` opens some to read"
             )

@@ -21,6 +21,7 @@ extra:
     gpu:
       device: vulkan
       test: |
+        test "$VK_DRIVER_FILES" != /dev/null
         echo "the suite runs on $SLURMD_NODENAME"
         echo '<testsuite><testcase name="one"/></testsuite>' > $PIPELINE_JUNIT
     waive: {device-code-missing: this package only tests where suites run}
