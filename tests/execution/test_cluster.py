@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from pipeline.environments.installing import tool
+from pipeline.records.output import Output
+from pipeline.records.state import State
 from support.cluster import Cluster
 from support.projects import eventually, processes_using, text_of, unpacked
 from support.web import serving
@@ -61,16 +63,14 @@ def test_a_graph_builds_though_a_worker_dies_and_the_suite_runs_where_the_device
     assert run.returncode == 0, errors
     lib, shader = json.loads(output)["jobs"]
     assert lib["worker"] in ("plain", "gpu") and text_of(shader, "shader") == "travelled"
-    assert shader["tests"] == {"host": "passed", "gpu": "passed", "software": True}
+    assert shader["tests"] == {"host": "passed", "gpu": "passed", "software": True, "ptx": False}
     assert not processes_using(cluster.folder / "doomed")
 
     local = project.build()
     assert [(job["status"], job["key"]) for job in local.values()] == [("cached", job["key"]) for job in (lib, shader)]
     project.run("test", "--scheduler", cluster.address, "--require-gpu")
-    (evidence,) = project.output.glob("evidence/*/shader*")
-    assert [receipt["log"].strip() for receipt in json.loads(evidence.read_text())["receipts"]] == [
-        "the suite runs on gpu"
-    ] * 2
+    (tested,) = (State(each) for each in Output(project.output).records() if each.artifact.name == "shader")
+    assert [receipt.log.strip() for receipt in tested.history] == ["the suite runs on gpu"] * 2
 
 
 def test_failures_refusals_large_files_and_ctrl_c(project, cluster, tmp_path):

@@ -18,7 +18,8 @@ from pipeline.model.cell import Selection
 from pipeline.model.lock import Pin
 from pipeline.planning.catalog import Catalog
 from pipeline.planning.selection import select
-from pipeline.records.store import Store
+from pipeline.records.output import Output
+from pipeline.records.state import State
 from support.projects import REPOSITORY, LocalChannel
 
 RECIPES = ("kokkos", "kokkos-kernels")
@@ -225,4 +226,4 @@ def test_h100_blas_holds_hopper_code_and_links_downstream(copied):
     for job in copied.build("--variant", "h100-blas").values():
         assert (job["status"], job["tests"]["host"]) == ("built", "passed")
         assert job["tests"]["gpu"] in ("pending", "passed")
-    assert [evidence.audit.archs for evidence in Store(copied.output).all()] == [("sm_90", "compute_90")] * 3
+    assert [State(record).audit.archs for record in Output(copied.output).records()] == [("sm_90", "compute_90")] * 3

@@ -13,7 +13,8 @@ from pipeline.isolation.registries import cargo_home
 from pipeline.model.cell import Selection
 from pipeline.planning.catalog import Catalog
 from pipeline.planning.selection import select
-from pipeline.records.store import Store
+from pipeline.records.output import Output
+from pipeline.records.state import State
 from support.projects import REPOSITORY, Project, unpacked
 
 RECIPES = ("rust-backend", "diffusion-rs")
@@ -99,8 +100,8 @@ def real(tmp_path):
     return project
 
 
-def evidence_of(project, name):
-    return next(each for each in Store(project.output).all() if each.filename.startswith(f"{name}-0."))
+def state_of(project, name):
+    return next(State(each) for each in Output(project.output).records() if each.artifact.name == name)
 
 
 @pytest.mark.slow
@@ -114,24 +115,24 @@ def test_a_suite_passes_and_then_catches_a_wrong_kernel(real, feature):
     real.edit(f"{CRATE}/kernels/{kernel}", "i < k; i++", "i < k && i < 256; i++")
     job = real.build("--variant", feature, code=1)[f"rust-backend-{feature}"]
     assert (job["status"], job["tests"]["gpu"]) == ("failed", "failed")
-    (receipt,) = evidence_of(real, f"rust-backend-{feature}").latest_receipts
+    (receipt,) = state_of(real, f"rust-backend-{feature}").receipts
     failed = [case.name.split()[-1] for case in receipt.cases if case.outcome == "failed"]
     assert failed == ["2x70001x3", "509x257x1021"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("feature", "arch", "hide", "error"),
+    ("feature", "archs", "hide", "error"),
     [
-        ("cublas", "sm_75", "CUDA_VISIBLE_DEVICES", "NVIDIA driver"),
+        ("cublas", "sm_75 sm_90 compute_90", "CUDA_VISIBLE_DEVICES", "NVIDIA driver"),
         ("hipblas", "gfx1100", "ROCR_VISIBLE_DEVICES", "ROCm"),
     ],
 )
-def test_a_vendor_backend_holds_its_kernel_and_explains_a_missing_gpu(real, tmp_path, feature, arch, hide, error):
+def test_a_vendor_backend_holds_its_kernel_and_explains_a_missing_gpu(real, tmp_path, feature, archs, hide, error):
     real.env[hide] = "-1"
     job = real.build("--variant", feature)[f"rust-backend-{feature}"]
     assert (job["tests"]["host"], job["tests"]["gpu"]) == ("passed", "pending")
-    assert evidence_of(real, f"rust-backend-{feature}").audit.archs == (arch,)
+    assert set(state_of(real, f"rust-backend-{feature}").audit.archs) == set(archs.split())
 
     (program := tmp_path / "rust-backend").write_bytes(unpacked(job["packages"][0])["bin/rust-backend"])
     program.chmod(0o755)

@@ -10,8 +10,9 @@ from pipeline.base.process import run
 from pipeline.environments.channels import CONDA_FORGE
 from pipeline.environments.installing import activated, install, tool
 from pipeline.environments.solving import Solver, local_pin
-from pipeline.gpu.suite import rehearse
-from pipeline.records.store import Store
+from pipeline.gpu.suite import Installed, rehearse
+from pipeline.records.output import Output
+from pipeline.records.state import State
 from support.torch_project import with_shipped
 
 pytestmark = pytest.mark.cuda
@@ -62,10 +63,10 @@ def python(prefix, *arguments, check=True, **variables):
 
 
 def test_the_package_holds_its_device_code_and_its_pins(project, job):
-    (evidence,) = Store(project.output).all()
+    (state,) = map(State, Output(project.output).records())
     assert job["tests"]["host"] == "passed"
     assert job["toolchain"].startswith("nvcc 11.")
-    assert set(evidence.audit.archs) == {"sm_86", "compute_86"}
+    assert set(state.audit.archs) == {"sm_86", "compute_86"}
     pin = local_pin(Path(job["packages"][0]))
     assert pin.build_number == 100
     assert {"pytorch 1.11.* *cuda*", "cudatoolkit >=11.6,<12", "__cuda >=11"} <= set(pin.depends)
@@ -112,14 +113,16 @@ def test_importing_beside_another_torch_says_what_is_wrong(job, environment, oth
     assert f"built for torch 1.11 (CUDA 11.6, C++11 ABI on), and this is {described}" in output
 
 
-def test_the_gpu_suite_passes_on_the_cpu_and_earns_no_receipt(project, job, environment):
-    store = Store(project.output)
-    (evidence,) = store.all()
-    outcome = rehearse(evidence, environment(store.path(evidence)), print)
+def rehearsal(project, environment):
+    (record,) = (output := Output(project.output)).records()
+    suite, prefix = record.declaration.gpu, environment(next(output.root.rglob(record.artifact.filename)))
+    return rehearse(Installed(suite, prefix, activated(prefix, suite.test), ()), print)
+
+
+def test_the_gpu_suite_passes_on_the_cpu(project, job, environment):
+    outcome = rehearsal(project, environment)
     assert outcome.reason == ""
     assert {case.outcome for case in outcome.cases} == {"passed"}
-    assert store.all() == [evidence]
-    assert all(receipt.device.name != "cpu" for receipt in evidence.receipts)
 
 
 def test_the_gpu_suite_fails_on_a_bug_in_a_kernel(job, environment, tmp_path):
@@ -129,9 +132,7 @@ def test_the_gpu_suite_fails_on_a_bug_in_a_kernel(job, environment, tmp_path):
     (failed,) = project.build(*CELL, code=1).values()
     assert (failed["status"], failed["tests"]["host"]) == ("failed", "failed")
 
-    store = Store(project.output)
-    (evidence,) = store.all()
     environment()  # the two builds have one file name
-    outcome = rehearse(evidence, environment(store.path(evidence)), print)
+    outcome = rehearsal(project, environment)
     assert outcome.reason
     assert any("finite_differences" in case.name and case.outcome == "failed" for case in outcome.cases)

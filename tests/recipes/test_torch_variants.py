@@ -1,11 +1,12 @@
 """The shipped torch matrix. Windows cells are locked against local stand-ins for both of their channels."""
 
+import asyncio
 from collections import Counter
 
 import pytest
+from rattler.index import index_fs
 
 from pipeline.formats.conda import write_placeholder
-from pipeline.records.store import Store
 from support.torch_project import with_shipped
 
 TEN = "3.7 5.0 6.0 6.1 6.2 7.0 7.2 7.5 8.0 8.6+PTX"
@@ -37,7 +38,7 @@ def write_index(channel, records):
     for name, version, build, *depends in records:
         index = {"name": name, "version": version, "build": build, "build_number": 0, "subdir": "win-64"}
         write_placeholder(channel / "win-64", index | {"depends": depends}, {})
-    Store(channel).index()
+    asyncio.run(index_fs(channel, write_zst=False, write_shards=False))
 
 
 def test_windows_has_exactly_the_27_cells(project):
