@@ -83,6 +83,7 @@ def test_a_large_environment_is_linked_under_an_overlay(project, engine):
         project.edit("pyproject.toml", "../upstream", url)
         job = project.build()["app"]
         assert (text_of(job, "app"), job["tests"]["host"]) == ("3", "passed")
+        assert "Retry attempt" not in Path(job["log"]).read_text()  # the engine asked no server for run exports
         if engine == "rattler-build":  # the engine takes the overlay for a failure, which must not hide a real one
             later = f"  - script: [{json.dumps(linked)}, 'echo second; false']\nextra:"
             project.edit("recipes/app/recipe.yaml", "extra:", later)
@@ -110,6 +111,9 @@ def test_the_callers_programs_and_variables_stay_behind(project, tmp_path, mode)
     write_recipe(project, "rattler-build", look, f'test "$({look})" = "[]"')
     job = project.build()["app"]
     assert (text_of(job, "app"), job["tests"]["host"]) == ("[]", "passed")
+    (evidence,) = project.output.glob("evidence/*/app*.json")
+    said = {"sandbox": mode == "sandbox", "network": mode == "forbidden"}
+    assert json.dumps(said) in json.dumps(json.loads(evidence.read_text()))
     assert project.run("debug", "app-linux-64", "--command", look).stdout.strip() == "[]"
 
     for script, test, remedy in (("codegen", "true", "`requirements.build`"), ("echo", "codegen", "the test's")):

@@ -30,7 +30,7 @@ DEVICES = {
     "none": None,
     "vulkan": ("vulkan", ""),
     "metal": ("metal", ""),
-    "cublas": ("cuda", "7.5 9.0+PTX"),
+    "cublas": ("cuda", "7.5"),
     "hipblas": ("rocm", "gfx1100"),
     "sycl": ("sycl", ""),
 }
@@ -78,10 +78,11 @@ def test_a_package_is_named_for_its_feature_and_excludes_its_siblings(entries):
 
 
 def test_every_cell_has_tests_and_every_backend_a_suite(entries):
-    for (_, platform, feature), entry in entries.items():
+    for (recipe, platform, feature), entry in entries.items():
+        devices = DEVICES | ({"cublas": ("cuda", "7.5 9.0+PTX")} if recipe == "rust-backend" else {})
         suite = entry.rendered.outputs[0].declaration.gpu
         assert entry.rendered.outputs[0].tests
-        assert (suite and (suite.device, suite.archs)) == DEVICES[feature]
+        assert (suite and (suite.device, suite.archs)) == devices[feature]
         assert not suite or ("%PIPELINE_JUNIT%" if platform == "win-64" else "$PIPELINE_JUNIT") in suite.test
 
 
