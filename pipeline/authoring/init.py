@@ -62,4 +62,4 @@ def init(target: Path, template: str | None) -> list[str]:
 def _append(path: Path, text: str) -> None:
     existing = path.read_bytes() if path.exists() else b""
     if text.encode() not in existing:
-        path.write_bytes(existing + b"\n" * bool(existing) + text.encode())
+        path.write_bytes(existing + b"\n" + text.encode() if existing else text.encode())

@@ -79,7 +79,7 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 def some(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
     """A list that is short enough to read: `a, b and 7 more`."""
-    return separator.join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    return separator.join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -4,13 +4,12 @@ import time
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from msgspec.structs import replace
-
 from pipeline.base.errors import ConfigError, PipelineError
 from pipeline.base.events import Emit, Event
 from pipeline.base.files import write_bytes
 from pipeline.base.queue import run_in_order
 from pipeline.base.secrets import public_url
+from pipeline.building import rebuilding
 from pipeline.config.project import Project
 from pipeline.execution.protocol import Executor
 from pipeline.model.job import Job
@@ -18,8 +17,9 @@ from pipeline.model.record import Record
 from pipeline.model.result import JobResult, Run
 from pipeline.model.task import Outcome, Task
 from pipeline.planning.plan import Plan
-from pipeline.planning.state import CellState, cell_state, state_in
+from pipeline.planning.state import CellState, cell_state, obstacle, state_in
 from pipeline.records.output import Output
+from pipeline.records.results import add_results, last_results
 from pipeline.records.store import Store, wheels_of
 
 Mode = Literal["build", "rebuild", "dry-run", "test"]
@@ -31,11 +31,12 @@ _USUAL_SECONDS = 60.0
 
 
 def build(project: Project, plan: Plan, executor: Executor, emit: Emit, mode: Mode = "build") -> Run:
-    if mode != "dry-run" and (refusals := set(map(executor.refusal, {job.cell.platform for job in plan.jobs})) - {""}):
-        raise ConfigError(*sorted(refusals))
+    platforms = sorted({job.cell.platform for job in plan.jobs})
+    if mode != "dry-run" and (refusals := list(filter(None, map(executor.refusal, platforms)))):
+        raise ConfigError(*refusals)
     output = Output(project.output)
     builder = _Builder(plan, output, executor, emit, mode)
-    seconds = {job.id: job.seconds for job in output.history().jobs if "build" in job.phases}
+    seconds = {job.id: job.seconds for job in last_results(output.root) if "build" in job.phases}
     try:
         run_in_order(
             {job.id: (*job.upstream, *job.needs) for job in plan.jobs},
@@ -51,7 +52,7 @@ def build(project: Project, plan: Plan, executor: Executor, emit: Emit, mode: Mo
             output.write_index()
     run = Run(jobs=tuple(builder.results[job.id] for job in plan.jobs))
     if mode in ("build", "rebuild"):
-        output.add_to_history(run)
+        add_results(output.root, run)
     return run
 
 
@@ -64,16 +65,6 @@ def upstream_packages(project: Project, plan: Plan, job: Job) -> dict[str, str]:
             raise PipelineError(f"{job.id} needs the packages of {other.id}: run `pipeline build --id {other.id}`")
         found |= {record.artifact.filename: str(output.path(record.artifact)) for record in records}
     return found
-
-
-def requiring_gpu(run: Run) -> Run:
-    reason = "no worker has a device for its GPU suite, and --require-gpu asks for one"
-    failed = {
-        job.id: replace(job, status="failed", reason=reason)
-        for job in run.jobs
-        if job.usable and job.tests.gpu == "pending"
-    }
-    return Run(jobs=tuple(failed.get(job.id, job) for job in run.jobs))
 
 
 class _Builder:
@@ -110,21 +101,16 @@ class _Builder:
         self.emit(Event(name, fields["status"], final=True))
 
     def _obstacle(self, job: Job) -> Fields | None:
-        if job.unavailable and job.cell.optional:
-            return {"status": "unavailable", "reason": job.problem}
-        for other in (self.results[name] for name in (*job.upstream, *job.needs)):
-            if not other.usable and (other.id in job.upstream or other.status != "unavailable"):
-                fate = "failed" if other.status == "failed" else f"is {other.status}"
-                return {"status": "blocked", "reason": f"it needs {other.id}, which {fate}"}
-        if job.problem and self.mode != "dry-run":
-            write_bytes(self.output.log(job.id), job.problem.encode() + b"\n")
-        return {"status": "failed", "reason": job.problem} if job.problem else None
+        if not (found := obstacle(job, {name: self.results[name].status for name in (*job.upstream, *job.needs)})):
+            return None
+        status, reason = found
+        if status == "failed" and self.mode != "dry-run":
+            write_bytes(self.output.log(job.id), reason.encode() + b"\n")
+        return {"status": status, "reason": reason}
 
     def _produce(self, job: Job) -> Fields:
         notes: list[str] = []
-        if self.mode == "rebuild":  # first, so that a rebuild which fails leaves no doubted package in use
-            self.store.set_build(job.key, ())
-            self._withdraw(job.id, self.output.earlier(job.id))
+        replaced = self._discard(job) if self.mode == "rebuild" else None
         state = shown = state_in(self.output, job)
         if not state.packages and self.mode != "rebuild":
             state = self._find(job, state, notes, download=True)
@@ -134,10 +120,12 @@ class _Builder:
         if on_host or any(each.gpu != "passed" and self.executor.can_test(each) for each in state.packages):
             for record in shown.records:
                 self.output.keep_in(self.store, record)
-            outcome = self.executor.run(self._task(job, state.records, on_host), self.emit)
+            outcome = self.executor.run(self._task(job, state.records, on_host, replaced), self.emit)
             state = cell_state(job, outcome.records or state.records)
         if state.packages:
             self._show(job, state.records, ran=bool(outcome.phases), was_shown=bool(shown.packages))
+            if replaced:
+                rebuilding.uncheck_dependents(replaced.records, state.records, self.output, self.store)
         wheels = self.output.wheels(state.records[0]) if state.packages else []
         if absent := {w.filename for r in state.records for w in wheels_of(r)} - {wheel.name for wheel in wheels}:
             notes.append(f"{', '.join(sorted(absent))} did not come with its packages: build it with --rebuild")
@@ -153,6 +141,14 @@ class _Builder:
             "worker": outcome.worker,
         }
 
+    def _discard(self, job: Job) -> CellState:
+        """Before a rebuild, so that one which fails leaves no doubted package in use. Returns what there was."""
+        if not (state := state_in(self.output, job)).packages:
+            state = cell_state(job, self.store.build(job.key))
+        self.store.set_build(job.key, ())
+        self._withdraw(job.id, self.output.earlier(job.id))
+        return state
+
     def _forecast(self, job: Job) -> Fields:
         notes: list[str] = []
         if not (state := state_in(self.output, job)).packages:
@@ -160,7 +156,8 @@ class _Builder:
         if not state.packages:
             return {"status": "planned", "reason": "\n".join([state.reason, *notes])}
         notes += [] if state.status == "passed" else [f"it would be checked again: {state.reason}"]
-        return {"status": "cached", "reason": "\n".join(notes), "tests": state.tests}
+        status = "planned" if state.status == "failed" else "cached"
+        return {"status": status, "reason": "\n".join(notes), "tests": state.tests}
 
     def _find(self, job: Job, shown: CellState, notes: list[str], *, download: bool) -> CellState:
         """Look for a build that `output/` lacks: in the store, then on the project's channels."""
@@ -186,7 +183,7 @@ class _Builder:
         unchecked = state.status not in ("passed", "failed") or any(each.host_side_failure for each in state.packages)
         return unchecked or self.mode == "test"
 
-    def _task(self, job: Job, records: tuple[Record, ...], on_host: bool) -> Task:
+    def _task(self, job: Job, records: tuple[Record, ...], on_host: bool, replaced: CellState | None) -> Task:
         files = zip(
             (output.filename for name in job.upstream for output in self.jobs[name].outputs),
             (path for name in job.upstream for path in self.results[name].packages),
@@ -201,6 +198,7 @@ class _Builder:
             log=str(self.output.log(job.id)),
             host=on_host,
             rebuild=self.mode == "rebuild",
+            earlier_failure=rebuilding.failure_of(replaced.packages) if replaced else None,
             retest=self.mode == "test",
         )
 
@@ -225,7 +223,7 @@ class _Builder:
     def withdraw_former_cells(self) -> None:
         """Remove the packages of cells that the plan's recipes no longer have, as after an axis is added."""
         places = {(job.cell.recipe, job.cell.platform) for job in self.plan.jobs}
-        keys = {job.key for job in self.plan.jobs}  # a cell whose id changed still uses its packages
+        keys = {job.key for job in self.plan.jobs}  # a cell whose id has changed keeps its key, and so its packages
         for job_id, records in self.output.by_job.items():
             built = records[0].declaration.built
             if built and job_id not in self.plan.cells and (built.recipe, built.platform) in places:

@@ -4,8 +4,9 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -50,7 +51,6 @@ class _JobRun:
         self.built = False
         self.compiles: CompileStats | None = None
         self.checker: Checker | None = None
-        self.notes: list[str] = []
 
     def run(self) -> None:
         task, job = self.task, self.job
@@ -58,16 +58,18 @@ class _JobRun:
         checker = Checker(records, self.store, self._locate, job.channels, self.folder, self.log)
         if not self.built:
             self.checker = checker
+        again = task.retest or self.built  # a rebuild may give bytes that have been checked before
         if task.host:
-            self._lock(checker)
-            checker.audit()
-            # A build counts only from here on, since a later run may lack the secrets that this audit looked for.
+            checker.lock(Locker(job.channels, partial(self._siblings, records), job, task.addresses))
+            checker.audit(again=self.built)
+            # Only now is a new build kept. If a later run made its first audit, that run might lack the build's
+            # secrets, and so could not search for them.
             self.checker = checker
             if self.built:
                 self.store.set_build(job.key, records)
-            checker.test_on_host(again=task.retest)
+            checker.test_on_host(again=again)
         if task.gpu:
-            checker.test_on_device(again=task.retest)
+            checker.test_on_device(again=again)
 
     def _build(self) -> list[Record]:
         job, endpoint, products = self.job, self.given.endpoint, None
@@ -78,7 +80,7 @@ class _JobRun:
         finally:
             self.compiles = attach.stats(self.folder, finished=bool(products)) if endpoint else None
         wheels = {Artifact("wheel", job.cell.platform, file.name, sha256_file(file)): file for file in products.wheels}
-        built = Built(isolation=products.isolation, wheels=tuple(wheels))
+        built = Built(isolation=products.isolation, wheels=tuple(wheels), earlier_failure=self.task.earlier_failure)
         records = [
             record_of(file, output.subdir).adding([built])
             for output, file in zip(job.outputs, products.packages, strict=True)
@@ -92,21 +94,11 @@ class _JobRun:
         self.built = True
         return records
 
-    def _lock(self, checker: Checker) -> None:
-        own = [state.record for state in checker.states]
-
-        def siblings(name: str) -> Iterator[tuple[Record, Pin]]:
-            for record in (record for record in own if record.artifact.name == name):
-                yield record, local_pin(self.store.path(record.artifact))
-            for path in (Path(path) for filename, path in self.task.upstream.items() if package_name(filename) == name):
-                yield record_of(path, (pin := local_pin(path)).subdir), pin
-
-        locker = Locker(self.job.channels, siblings, self.job.environments, self.job.toolchains)
-        for state in checker.states:
-            if not state.locked or state.locked.request != self.job.check_key:
-                package = self.store.path(state.record.artifact)
-                checker.add(state, locker.lock(state.record, package, self.job.check_key, self.task.addresses))
-        self.notes += locker.differences
+    def _siblings(self, own: Sequence[Record], name: str) -> Iterator[tuple[Record, Pin]]:
+        for record in (record for record in own if record.artifact.name == name):
+            yield record, local_pin(self.store.path(record.artifact))
+        for path in (Path(path) for filename, path in self.task.upstream.items() if package_name(filename) == name):
+            yield record_of(path, (pin := local_pin(path)).subdir), pin
 
     def _locate(self, pin: Pin, identity: str | None) -> Path | None:
         """The plan has already held the upstream packages to their keys."""
@@ -130,7 +122,7 @@ def run(given: JobInput, log: JobLog) -> Outcome:
         built=steps.built,
         records=tuple(state.record for state in steps.checker.states) if steps.checker else (),
         error=error,
-        notes=tuple(steps.notes),
+        notes=tuple(steps.checker.notes) if steps.checker else (),
         phases=log.phases,
         compiles=steps.compiles,
     )

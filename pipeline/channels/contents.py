@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from pipeline.base.cache import scratch_folder
-from pipeline.base.errors import PipelineError
+from pipeline.base.errors import ConfigError, PipelineError
 from pipeline.base.files import decode, sha256_file
 from pipeline.channels.layout import MAIN, STAGING, SUBDIRS, labelled
 from pipeline.channels.manifest import File, Release
@@ -62,9 +62,18 @@ class Contents:
 
     def stored(self, subdir: str, filename: str) -> Record | None:
         """None for a package that another tool put there. All labels share a file's record."""
-        if (data := self.files.read(name := evidence_name(subdir, filename))) is None:
-            return None
-        return self._completed(decode_record(data, f"the channel's {name}"))
+        return self._completed(record) if (record := self.written(subdir, filename)) else None
+
+    def written(self, subdir: str, filename: str) -> Record | None:
+        """The record's own file, without what the indexes add to it."""
+        data = self.files.read(name := evidence_name(subdir, filename))
+        try:
+            return None if data is None else decode_record(data, f"the channel's {name}")
+        except ConfigError:  # a later format
+            raise
+        except PipelineError as error:
+            remedy = "Restore it, or move it away: the package then counts as unchecked, and can be tested or yanked"
+            raise PipelineError(f"{error}\n{remedy}") from None
 
     def record(self, subdir: str, filename: str) -> Record | None:
         """The stored record or else, for a file that an index names, what the package itself declares."""
@@ -104,10 +113,9 @@ class Contents:
         return record.adding(map(with_lasting_id, self._from_indexes(record)))
 
     def _from_indexes(self, record: Record) -> Iterator[Statement]:
-        place, named = (record.artifact.platform, record.artifact.filename), {p.label for p in record.of(Published)}
-        for label, listed in self.find(*place).items():
-            if label not in named:
-                yield Published(label=label, entry=listed.entry)
+        place = record.artifact.platform, record.artifact.filename
+        if not record.of(Published):  # once the record names its labels, an index cannot add one
+            yield from (Published(label=label, entry=listed.entry) for label, listed in self.find(*place).items())
         if self._removed_from(*place) and not record.of(Yanked):
             yield Yanked()
 

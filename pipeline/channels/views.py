@@ -3,16 +3,22 @@
 import tempfile
 from pathlib import Path
 
-from pipeline.base.files import schema_of
+from msgspec import Struct
+
+from pipeline.base.files import decode, schema_of
 from pipeline.channels.contents import Contents
 from pipeline.channels.journal import Change, Transaction
 from pipeline.channels.layout import MAIN, MARKER, SUBDIRS, labelled
 from pipeline.formats.conda import SUFFIXES
 from pipeline.indexes.repodata import Entry, describe
-from pipeline.model.record import Published, Record
+from pipeline.model.record import Published, Record, Yanked
 from pipeline.records.reading import evidence_name
 from pipeline.records.state import State
 from pipeline.storage.protocol import Files
+
+
+class _Marker(Struct):
+    schema: int = 2
 
 
 def keep(contents: Contents, steps: Transaction, record: Record) -> None:
@@ -30,7 +36,9 @@ def complete(contents: Contents, steps: Transaction) -> None:
     """Add what a new channel or label lacks, and make anew each changed index that is absent."""
     if (marker := contents.files.read(MARKER)) is None or schema_of(marker, MARKER) == 1:
         _migrate_yanks(contents, steps)
-        steps.put(MARKER, {"schema": 2})
+        steps.put(MARKER, _Marker())
+    else:
+        decode(marker, _Marker, f"the channel's {MARKER}")  # which refuses a later format
     for label in {MAIN, *(change.label for change in steps.changes)}:
         if not contents.index(label, "noarch").exists:  # clients take a folder without that index for no channel
             for subdir in SUBDIRS:
@@ -41,8 +49,8 @@ def complete(contents: Contents, steps: Transaction) -> None:
             folder = labelled(change.label, change.subdir)
             for filename in contents.files.names(folder):
                 if filename.endswith(SUFFIXES) and filename not in (*change.add, *change.drop, *change.yank):
-                    record = contents.stored(change.subdir, filename)
-                    if record and (record.of(Published) or State(record).yanked):
+                    record = contents.written(change.subdir, filename)
+                    if record and any(isinstance(each, Published | Yanked) for each in record.statements):
                         _list(change, State(record))
                     else:
                         change.add[filename] = describe_stored(contents.files, f"{folder}/{filename}")

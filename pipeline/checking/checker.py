@@ -16,6 +16,7 @@ from pipeline.base.errors import PipelineError
 from pipeline.base.files import remove
 from pipeline.base.joblog import JobLog
 from pipeline.checking.hosttests import run_host_tests
+from pipeline.checking.locking import Locker
 from pipeline.checking.packages import Packages
 from pipeline.environments.installing import activated, download, install
 from pipeline.environments.libraries import link_libraries
@@ -47,6 +48,7 @@ class Checker:
         folder: Path,
         log: JobLog,
         on_result: Callable[[Record], object] = lambda _: None,
+        stopped: Callable[[], bool] = lambda: False,
     ) -> None:
         self.store = store
         self.locate = locate
@@ -54,23 +56,33 @@ class Checker:
         self.folder = folder
         self.log = log
         self.on_result = on_result
+        self.stopped = stopped
         self.notes: list[str] = []
-        self._records = {record.artifact: record for record in records}
+        self._records = {record.artifact: store.with_known_checks(record) for record in records}
 
     @property
     def states(self) -> list[State]:
         return list(map(State, self._records.values()))
 
     def add(self, state: State, statement: Statement) -> None:
+        if self.stopped():  # a test that Ctrl-C killed has not failed
+            raise PipelineError("interrupted")
         artifact = state.record.artifact
-        self.on_result(record := self._records[artifact].adding([statement]))
-        self.store.save(record)
-        self._records[artifact] = record
+        self._records[artifact] = record = self.store.with_known_checks(self._records[artifact].adding([statement]))
+        self.store.save(record)  # first, so that a failure is kept even if a channel cannot be told of it
+        self.on_result(record)
 
-    def audit(self) -> None:
-        """Audit the packages that have not passed under today's rules."""
+    def lock(self, locker: Locker) -> None:
+        """Give each package the environments of its checks, unless it has those that `locker` would choose."""
         for state in self.states:
-            if not (state.audited_under(RULES_VERSION) and state.audit and not state.audit.failures):
+            if locker.is_needed(state):
+                self.add(state, locker.lock(state, self.store.path(state.record.artifact)))
+        self.notes += locker.differences
+
+    def audit(self, *, again: bool = False) -> None:
+        """Audit the packages that have not passed under today's rules, or with `again` all of them."""
+        for state in self.states:
+            if again or not (state.audited_under(RULES_VERSION) and state.audit and not state.audit.failures):
                 self.log.phase("audit")
                 report = self._audit(state)
                 for line in report.lines:

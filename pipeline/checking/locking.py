@@ -10,12 +10,14 @@ from msgspec.structs import replace
 
 from pipeline.base.errors import UnavailableError
 from pipeline.base.platforms import this_platform
+from pipeline.base.secrets import public_url
 from pipeline.environments.packagefiles import ANY_DRIVER, cuda_version, solve_with
 from pipeline.environments.packagetests import packaged_tests, test_environments
 from pipeline.environments.solving import Solver, local_pin
 from pipeline.gpu import suite
 from pipeline.model.channel import ChannelSource
-from pipeline.model.lock import OWN_CHANNEL, TOOLCHAIN_CHANNEL, Environment, Pin, Toolchain
+from pipeline.model.job import Job
+from pipeline.model.lock import OWN_CHANNEL, TOOLCHAIN_CHANNEL, Environment, Pin
 from pipeline.model.record import CheckRole, Locked, Record
 from pipeline.records.state import State
 
@@ -24,27 +26,36 @@ Siblings = Callable[[str], Iterable[tuple[Record, Pin]]]
 
 
 class Locker:
-    """`predicted` are the environments that the plan foresaw, if there is a plan. They are kept where they fit."""
+    """The environments that `job` foresaw are kept where they fit. Without a job, they come from the package alone.
+
+    With `only_to_run`, it leaves out the environments of the tests, which the audit does not need.
+    """
 
     def __init__(
         self,
         channels: Sequence[ChannelSource],
         siblings: Siblings,
-        predicted: Sequence[Environment] = (),
-        toolchains: Mapping[str, Toolchain] | None = None,
+        job: Job | None = None,
+        addresses: Mapping[str, str] | None = None,
+        *,
+        only_to_run: bool = False,
     ) -> None:
         self.channels = channels
-        self.predicted = predicted
-        self.toolchains = dict(toolchains or {})
+        self.request = job.check_key if job else ""
+        self.predicted = job.environments if job else ()
+        self.toolchains = dict(job.toolchains) if job else {}
+        self.addresses = dict(addresses or {channel.name: public_url(channel.location) for channel in channels})
+        self.only_to_run = only_to_run
         self.differences: list[str] = []
         """How the real environments differ from the predicted ones."""
         self._siblings = siblings
         self._identities: dict[str, str] = {}
 
-    def lock(
-        self, record: Record, package: Path, request: str, addresses: Mapping[str, str], *, only_to_run: bool = False
-    ) -> Locked:
-        """With `only_to_run`, it leaves out the environments of the tests, which the audit does not need."""
+    def is_needed(self, state: State) -> bool:
+        return not state.locked or self.request not in (state.locked.request, "")
+
+    def lock(self, state: State, package: Path) -> Locked:
+        record, only_to_run = state.record, self.only_to_run
         name, pin = record.artifact.name, local_pin(package)
         self._identities[pin.filename] = record.identity
         wanted: list[tuple[CheckRole, str, list[str]]] = [("run", "", [name])]
@@ -59,14 +70,17 @@ class Locker:
             pins |= {each.filename: _portable(each) for each in solved}
             environments[role] = (*environments.get(role, ()), tuple(each.filename for each in solved))
         stand_ins = {each.triple[1] for each in pins.values() if each.kind == "toolchain"}
+        own = {filename: self._identities[filename] for filename, each in pins.items() if each.kind == "own"}
+        rebuilt = {n: sha256 for old in state.locks for n, sha256 in old.rebuilt.items() if own.get(n) == old.own[n]}
         return Locked(
-            supersedes=(earlier.id,) if (earlier := State(record).locked) else (),
-            request=request,
+            supersedes=tuple(each.id for each in state.locks),
+            request=self.request,
             pins=pins,
             environments=environments,
-            own={filename: self._identities[filename] for filename, each in pins.items() if each.kind == "own"},
+            own=own,
+            rebuilt=rebuilt,
             toolchains={version: self.toolchains[version] for version in stand_ins},
-            channels=dict(addresses),
+            channels=self.addresses,
         )
 
     def _solve(self, wanted: Environment, record: Record, package: Pin, specs: Sequence[str]) -> list[Pin]:

@@ -17,7 +17,7 @@ from pipeline.model.record import Record
 from pipeline.planning.keys import changes
 from pipeline.planning.plan import make_plan
 from pipeline.records.output import Output
-from pipeline.records.state import State
+from pipeline.records.state import State, with_checks_of
 from pipeline.records.store import Store
 from pipeline.release.opening import open_target
 
@@ -91,9 +91,7 @@ def _take(outputs: list[Output], subdir: str, filename: str, key: str, store: St
     held = {output: record for output in outputs if (record := output.find(subdir, filename)) and record.key == key}
     if not (whole := next((output for output, record in held.items() if output.holds(record)), None)):
         return None
-    record = held[whole].adding(
-        c for each in held.values() if each.artifact == held[whole].artifact for c in each.checks
-    )
+    record = with_checks_of(held[whole], held.values())
     if any(State(each).failure for each in (record, *held.values())):
         return None
     whole.keep_in(store, record)

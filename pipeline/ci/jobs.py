@@ -73,7 +73,7 @@ class WorkflowJob:
         steps = [_mapping(step) for step in self._field("steps").items()]
         actions = dict.fromkeys(str(step["uses"].value).partition("@")[0] for step in steps if "uses" in step)
         used = ", ".join(action for action in actions if action != "actions/checkout")
-        self._note(self.node, "its steps are the recipe's work" + f", and what these install: {used}" * bool(used))
+        self._note(self.node, "its steps are the recipe's work" + (f", and what these install: {used}" if used else ""))
 
     def _is_static(self) -> bool:
         """An expression inside an included value spoils that value alone."""

@@ -23,7 +23,7 @@ from pipeline.model.lock import Lock, Toolchain
 from pipeline.model.result import Status
 from pipeline.planning.lockfile import read_lock, update_lock
 from pipeline.planning.plan import make_plan
-from pipeline.planning.state import cell_state
+from pipeline.planning.state import cell_state, obstacle
 from pipeline.records.state import State
 from pipeline.release.opening import open_target
 from pipeline.toolchains import cuda
@@ -111,11 +111,8 @@ def _left_out(jobs: Sequence[Job]) -> dict[str, tuple[Status, str]]:
     """The cells that no runner could build, each with its reason."""
     found: dict[str, tuple[Status, str]] = {}
     for job in jobs:
-        if job.problem:
-            found[job.id] = "unavailable" if job.unavailable and job.cell.optional else "failed", job.problem
-        for other in (*job.upstream, *job.needs):
-            if other in found and found[other][0] != "unavailable":
-                found.setdefault(job.id, ("blocked", f"it needs {other}, which cannot be built"))
+        if stopped := obstacle(job, {name: status for name, (status, _) in found.items()}):
+            found[job.id] = stopped
     return found
 
 
@@ -128,7 +125,8 @@ def _relock_compilers(project: Project, jobs: Sequence[Job], warnings: list[str]
                 entry = changed.jobs.get(job.id, entries[job.id])
                 changed.jobs[job.id] = replace(entry, toolchains=entry.toolchains | {version: offered})
                 warning = f"{locked} was locked on another kind of machine; this run locks instead: {offered}"
-                warnings += [warning] * (warning not in warnings)
+                if warning not in warnings:
+                    warnings.append(warning)
     if changed.jobs:
         update_lock(project.lock_file, changed)
     return bool(changed.jobs)
@@ -163,10 +161,13 @@ def _on_channel(contents: Contents, job: Job, label: str) -> OnChannel:
     state = cell_state(job, filter(None, records.values()))
     if not state.packages:
         return OnChannel(state.reason, collides=True)
-    if not all({MAIN, label}.intersection(each.labels) for each in state.packages):
+    # The indexes are asked and not the records, because a publisher that was killed may have written only the records.
+    if not all({MAIN, label}.intersection(contents.find(each.subdir, each.filename)) for each in job.outputs):
         return OnChannel(f"it is built, and not yet in {label}", published=True)
-    unchecked = state.status == "unchecked" and any(record.checks for record in state.records)  # a hosted one has none
-    return OnChannel(f"it is built, and {state.reason}" if unchecked else "", published=True)
+    # A hosted service keeps no checks, so its packages would look unchecked for ever.
+    if state.status != "passed" and any(record.checks for record in state.records):
+        return OnChannel(f"it is built, and {state.reason}", published=True)
+    return OnChannel("", published=True)
 
 
 def _family(cell: Cell) -> str:

@@ -63,7 +63,7 @@ def generate(project: Project) -> Workflow:
 def installed_from(direct_url: str | None, project: Project, repository: Path) -> str:
     """A requirement that gives a runner this same pipeline, from the installer's record (PEP 610), or nothing."""
     origin = json.loads(direct_url or "{}")
-    url, extras = origin.get("url", ""), "[s3]" * project.settings.ci.channel.startswith("s3://")
+    url, extras = origin.get("url", ""), "[s3]" if project.settings.ci.channel.startswith("s3://") else ""
     if url.startswith("file:"):
         path = url_path(url).resolve()
         if "vcs_info" in origin or not path.is_relative_to(repository):

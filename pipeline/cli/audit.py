@@ -9,7 +9,7 @@ import msgspec
 from pipeline.cli.common import Invocation, json_option
 
 if TYPE_CHECKING:
-    from pipeline.testing.audit import Audited
+    from pipeline.testing.audit import FileAudit
 
 _COLOURS = {"passed": "green", "ok": "green", "limited": "yellow", "failed": "red", "broken": "red"}
 
@@ -52,7 +52,7 @@ def doctor(invocation: Invocation, as_json: bool) -> int:
     return int(any(check.state == "broken" for check in examination.checks))
 
 
-def _show(result: "Audited") -> None:
+def _show(result: "FileAudit") -> None:
     report = result.report
     code = f"  ({' '.join(report.archs)})" if report and report.archs else ""
     click.echo(f"{_state('passed' if result.passed else 'failed')} {result.path.name}{code}")
@@ -60,7 +60,7 @@ def _show(result: "Audited") -> None:
         click.echo(f"  {line}")
 
 
-def _row(result: "Audited") -> dict[str, object]:
+def _row(result: "FileAudit") -> dict[str, object]:
     from pipeline.model.package import AuditReport
 
     status = {"path": str(result.path), "status": "passed" if result.passed else "failed", "error": result.error}

@@ -58,10 +58,10 @@ def lock(invocation: Invocation, selection: Selection, update: bool, engine: str
     """Pin environments, compilers and sources in pipeline.lock."""
     with watching() as emit:
         plan = make_plan(invocation.project, selection, "update" if update else "write", engine=engine, emit=emit)
-    unavailable = [job for job in plan.jobs if job.unavailable and job.cell.optional]
+    unavailable = [job for job in plan.jobs if job.is_left_out]
     for job in unavailable:
         click.echo(f"{job.id} is unavailable: {job.problem.splitlines()[0]}", err=True)
-    if failed := [job for job in plan.jobs if job.problem and not (job.unavailable and job.cell.optional)]:
+    if failed := [job for job in plan.jobs if job.problem and not job.is_left_out]:
         raise PipelineError("\n".join(f"{job.id}: {job.problem}" for job in failed))
     state = "written" if plan.lock_changed else "up to date"
     click.echo(f"{invocation.project.lock_file.name} is {state}: {len(plan.jobs) - len(unavailable)} locked", err=True)

@@ -47,7 +47,7 @@ def matrix(invocation: Invocation, selection: Selection, excluded: bool, as_json
         invocation.print_json({"schema": 1, "cells": [_as_json(cell, reason) for cell, reason in rows]})
     elif rows:
         lines = [
-            (cell.id, " ".join(sorted(cell.names)), "optional" * cell.optional, _added_values(cell), reason)
+            (cell.id, " ".join(sorted(cell.names)), "optional" if cell.optional else "", _added_values(cell), reason)
             for cell, reason in rows
         ]
         click.echo(table(("ID", "VARIANTS", "", "OTHER VALUES", "REMOVED BY"), lines))

@@ -71,7 +71,7 @@ def publish(
         dry_run=dry_run,
         progress=_say,
     )
-    _report(invocation, decision, channel.address, label, "publish" if dry_run else "published", as_json)
+    _report(invocation, decision, channel.address, label, "would publish" if dry_run else "published", as_json)
 
 
 @click.command(epilog="Example: pipeline promote ./channel")
@@ -88,14 +88,19 @@ def promote(
     from pipeline.release import releasing
     from pipeline.release.opening import open_channel
     from pipeline.release.requests import Promotion
+    from pipeline.reports.progress import watching
+    from pipeline.testing.staged import audit_outdated
 
     invocation.empty_json = {"packages": []}
     for release in releases:
         _require(release, layout.ReleaseId, "a release's id is the 12 characters that `pipeline publish` printed")
     channel = open_channel(address)
     request = Promotion(releases=releases, waiver=None if reason is None else releasing.waiver(reason), dry_run=dry_run)
+    if not dry_run:
+        with watching() as emit:
+            audit_outdated(channel, invocation.optional_project, emit)
     decision = releasing.promote(channel, request, invocation.channels if invocation.optional_project else (), _say)
-    _report(invocation, decision, channel.address, layout.MAIN, "promote" if dry_run else "promoted", as_json)
+    _report(invocation, decision, channel.address, layout.MAIN, "would promote" if dry_run else "promoted", as_json)
 
 
 @click.command(epilog="Example: pipeline yank ./channel hello-1.0-h1234567_0.conda")
@@ -160,10 +165,9 @@ def which(address: str, name: str) -> None:
     click.echo(f"conda install -c {source} -c conda-forge {shlex.quote(choice.spec)}")
 
 
-def _report(invocation: Invocation, decision: "Decision", address: str, label: str, verb: str, as_json: bool) -> None:
+def _report(invocation: Invocation, decision: "Decision", address: str, label: str, action: str, as_json: bool) -> None:
     from pipeline.records.state import State
 
-    action = verb if verb.endswith("ed") else f"would {verb}"
     states = [State(package.record) for package in decision.packages]
     rows = [
         {

@@ -102,10 +102,11 @@ def test(
         if bundle:
             run = bundles.write_bundle(tester, selected, bundle, from_node)
         elif receipts:
-            run = bundles.take_receipts(tester, selected, receipts, require_gpu=require_gpu)
+            run = bundles.take_receipts(tester, selected, receipts)
         else:
             steps = rehearsal if rehearse else all_tests
-            run = tester.run(selected, steps, jobs or available().cores, require_gpu=require_gpu)
+            run = tester.run(selected, steps, jobs or available().cores)
+    run = run.requiring_gpu() if require_gpu else run
     given = {f"--channel={public_url(address or '')}": address, f"--from={folder}": folder, "--rehearse": rehearse}
     given[f"--label={label}"] = label != "staging"
     show_run(invocation, run, as_json, [option for option, value in given.items() if value], "test")
@@ -127,7 +128,7 @@ def _on_cluster(
     plan = Plan(plan_as_built(invocation.project, selection, [Output(invocation.project.output)], checkouts=True))
     with watching() as emit, open_executor(invocation.project, scheduler, jobs, None, plan, emit) as executor:
         run = build.build(invocation.project, plan, executor, emit, "test")
-    run = build.requiring_gpu(run) if require_gpu else run
+    run = run.requiring_gpu() if require_gpu else run
     show_run(invocation, run, as_json, [f"--scheduler={scheduler}"], "test")
     return 0 if run.succeeded else 1
 

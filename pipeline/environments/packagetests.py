@@ -51,7 +51,7 @@ def test_environments(tests: Sequence[Document], package: str) -> Iterator[tuple
             versions = python.get("python_version") or [""]
             for version in [versions] if isinstance(versions, str) else versions:
                 specs = [package, with_value("python", version) if version else "python"]
-                yield f"{number}{version and '-'}{version}", specs + ["pip"] * python.get("pip_check", True)
+                yield f"{number}{version and '-'}{version}", [*specs, "pip"] if python.get("pip_check", True) else specs
         elif "downstream" in test:
             raise ConfigError("`downstream` tests are not run: add the downstream recipe to the project instead")
         elif "package_contents" not in test:

@@ -12,7 +12,7 @@ class Executor(Protocol):
     def capacity(self) -> int:
         """How many tasks to hand it at once."""
 
-    def refusal(self, platform: str) -> str:
+    def refusal(self, platform: str) -> str | None:
         """Why it cannot build for `platform`, or nothing."""
 
     def can_test(self, state: State) -> bool:

@@ -75,9 +75,14 @@ def parse_declaration(extra: dict[str, Any], origin: object) -> Declaration:
     if gpu == "" or (isinstance(gpu, dict) and gpu.get("device") == ""):
         declared["gpu"] = None  # how a template says that this cell is a CPU build
     try:
-        return msgspec.convert(declared, Declaration, strict=False)
+        parsed = msgspec.convert(declared, Declaration, strict=False)
     except msgspec.ValidationError as error:
         raise ConfigError(f"{origin}: extra.pipeline: {error}") from None
+    reasons = {"no_tests": parsed.no_tests, "no_gpu_tests": parsed.no_gpu_tests}
+    for name, reason in (reasons | {f"waive.{finding}": text for finding, text in parsed.waive.items()}).items():
+        if not parsed.built and reason.strip().lower() in ("false", "no", "off", "none", "null", "0"):
+            raise ConfigError(f"{origin}: extra.pipeline.{name} takes a reason in words. For `{reason}`, leave it out")
+    return parsed
 
 
 def _empty_as_text(value: Any) -> Any:

@@ -13,7 +13,7 @@ from pipeline.records.receipts import shortfall
 _NOT_RUN = {"notrun", "disabled", "skipped", "suppressed"}
 
 
-def judge(suite: GpuSuite, done: Completed, junit: Path) -> tuple[tuple[TestCase, ...], str]:
+def judge(suite: GpuSuite, done: Completed, junit: Path) -> tuple[tuple[TestCase, ...], str | None]:
     """The cases that were reported, and why the run failed, or nothing if it passed."""
     cases, unusable = _read(junit)
     if done.timed_out:

@@ -12,15 +12,16 @@ from platform import node
 from typing import NamedTuple
 
 from pipeline.base.cache import cache_dir
+from pipeline.base.errors import some
 from pipeline.base.files import digest
 from pipeline.base.platforms import this_platform
 from pipeline.base.secrets import redact
-from pipeline.gpu import devices
+from pipeline.gpu import devices, leftovers
 from pipeline.gpu.devices import Slot
 from pipeline.gpu.starting import start_suite
 from pipeline.model.package import Device, DeviceKind, GpuSuite, TestCase
 from pipeline.model.record import Receipt
-from pipeline.records.receipts import needless_device, tally
+from pipeline.records.receipts import tally, unproven
 from pipeline.records.state import State
 
 OnLine = Callable[[str], object]
@@ -82,7 +83,7 @@ def could_run(state: State) -> bool:
 def why_pending(state: State, prefix: Path | None = None) -> str:
     """Why no device of this machine runs the suite."""
     if not (suite := state.declaration.suite):
-        return state.untested
+        return state.untested or "it has no GPU suite"
     if state.record.artifact.platform not in (this_platform(), "noarch"):
         return f"it is built for {state.record.artifact.platform}"
     slots, problem = devices.survey(suite.device, prefix)
@@ -95,22 +96,25 @@ def run(installed: Installed, states: Sequence[State], on_line: OnLine) -> list[
     found = devices.survey(installed.suite.device, installed.prefix).slots
     if not (best := max((_rank(states, slot.device) for slot in found), default=0)):
         return []
+    before = leftovers.listing(installed.prefix)
     with _reserved([slot for slot in found if _rank(states, slot.device) == best], on_line) as slot:
         on_line(f"GPU suite on {slot.device}")
         variables = slot.variables | {"PIPELINE_DEVICE": slot.device.kind, "PIPELINE_DEVICE_NAME": slot.device.name}
         result = _execute(installed, variables, on_line)
     reason, control = result.reason, None
+    if (changed := leftovers.restore(installed.prefix, before)) and not reason:
+        reason = f"it changed its environment ({some(changed, 3)}), so no control run can start from the same files"
     if not reason and (hiding := _HIDING.get(slot.device.kind)):
         on_line("control run: the same suite with the device hidden")
         hidden = _execute(installed, variables | hiding, lambda _: None)
         on_line(f"control run: {tally(control := hidden.cases)}")
-        reason = (
-            f"with the device hidden, {hidden.reason}" if hidden.timed_out else needless_device(result.cases, control)
-        )
+        leftovers.restore(installed.prefix, before)  # a bundle keeps its environments for the next run
+        timed_out = f"with the device hidden, {hidden.reason}" if hidden.timed_out else None
+        reason = timed_out or unproven(installed.suite, result.cases, control) or ""
     return [
         Receipt(
             lock=state.lock("gpu"),
-            supersedes=tuple(each.id for each in state.receipts if each.device.name == slot.device.name),
+            supersedes=tuple(each.id for each in state.record.of(Receipt) if each.device.name == slot.device.name),
             filename=state.record.artifact.filename,
             sha256=state.record.artifact.sha256,
             device=slot.device,
@@ -177,4 +181,4 @@ def _execute(installed: Installed, variables: Mapping[str, str], on_line: OnLine
     if len(log) > _KEPT_LOG:
         log = f"{log[: _KEPT_LOG // 4]}\n[...]\n{log[-_KEPT_LOG * 3 // 4 :]}"
     cases = tuple(TestCase(redact(case.name), case.outcome, case.seconds) for case in cases)
-    return SuiteRun(cases, redact(reason), round(time.monotonic() - started, 3), log, done.timed_out)
+    return SuiteRun(cases, redact(reason or ""), round(time.monotonic() - started, 3), log, done.timed_out)

@@ -115,6 +115,11 @@ class Job(Struct, frozen=True, kw_only=True):
         return self.cell.id
 
     @property
+    def is_left_out(self) -> bool:
+        """An optional cell that cannot be had is no failure."""
+        return self.unavailable and self.cell.optional
+
+    @property
     def outputs(self) -> tuple[Output, ...]:
         return self.rendered.outputs
 

@@ -17,7 +17,7 @@ _GENERIC_TARGETS = {
 }
 
 
-def mismatch(suite: GpuSuite | None, report: AuditReport | None, device: Device) -> str:
+def mismatch(suite: GpuSuite | None, report: AuditReport | None, device: Device) -> str | None:
     """Why the package cannot run on `device`, or nothing if it can."""
     if suite is None or suite.device != device.kind:
         return f"it is not a {device.kind} package"
@@ -29,7 +29,7 @@ def mismatch(suite: GpuSuite | None, report: AuditReport | None, device: Device)
     runs = (re.fullmatch(_GENERIC_TARGETS.get(target, target), device.arch) for target in targets)
     if device.kind == "rocm" and targets and not any(runs):
         return f"{device.name} is {device.arch}, and the package holds {', '.join(targets)}"
-    return ""
+    return None
 
 
 def runs_only_ptx(suite: GpuSuite | None, report: AuditReport | None, device: Device) -> bool:
@@ -40,7 +40,7 @@ def runs_only_ptx(suite: GpuSuite | None, report: AuditReport | None, device: De
     return bool(binaries) and not any(_runs_on(arch, version_key(device.arch)) for arch in binaries)
 
 
-def _cuda_mismatch(suite: GpuSuite, report: AuditReport, device: Device) -> str:
+def _cuda_mismatch(suite: GpuSuite, report: AuditReport, device: Device) -> str | None:
     if version_key(device.cuda) < version_key(report.cuda):
         return f"the driver of {device.name} supports CUDA {device.cuda}, and the package needs {report.cuda}"
     code = _own_code(suite, report)
@@ -52,7 +52,7 @@ def _cuda_mismatch(suite: GpuSuite, report: AuditReport, device: Device) -> str:
             f"{device.name} could run only the package's PTX, which needs a driver for CUDA {report.ptx_cuda}; "
             f"this one supports {device.cuda}"
         )
-    return ""
+    return None
 
 
 def _own_code(suite: GpuSuite, report: AuditReport) -> dict[str, CudaArch]:

@@ -42,6 +42,8 @@ class Built(_Statement, frozen=True, kw_only=True, tag="built"):
     isolation: Isolation | None = None
     """None if another tool built it, or a version of the pipeline that did not isolate."""
     wheels: tuple[Artifact, ...] = ()
+    earlier_failure: str | None = None
+    """How the suite failed for the build of the same inputs that `--rebuild` replaced with this one."""
 
 
 class Locked(_Statement, frozen=True, kw_only=True, tag="locked"):
@@ -55,6 +57,8 @@ class Locked(_Statement, frozen=True, kw_only=True, tag="locked"):
     """Keys of `pins`. A package has one environment to run in, at most one for its suite, and one for each test."""
     own: dict[str, str] = {}
     """For the pins of the project's own packages, the `Record.identity` that they stand for."""
+    rebuilt: dict[str, str] = {}
+    """The SHA-256 of each of them that `--rebuild` has replaced. What passed with the old file must run again."""
     toolchains: dict[str, Toolchain] = {}
     channels: dict[str, str] = {}
     """Name to address, without credentials."""
@@ -62,11 +66,18 @@ class Locked(_Statement, frozen=True, kw_only=True, tag="locked"):
     def pins_for(self, role: CheckRole) -> list[list[Pin]]:
         return [[self.pins[filename] for filename in names] for names in self.environments.get(role, ())]
 
+    def replacing(self, others: Iterable["Locked"]) -> "Locked":
+        """The same environments, stated anew in place of `others`."""
+        stated = replace(self, id="", supersedes=tuple(each.id for each in others))
+        return replace(stated, id=digest(stated)[:32])
+
     def digest(self, role: CheckRole) -> str:
         """Names the environments of one role. Another build of an own package from the same inputs counts as it."""
 
         def identity(pin: Pin) -> object:
-            return self.toolchains.get(pin.triple[1]) if pin.kind == "toolchain" else self.own.get(pin.filename)
+            if pin.kind == "toolchain":
+                return self.toolchains.get(pin.triple[1])
+            return self.rebuilt.get(pin.filename) or self.own.get(pin.filename)
 
         return digest([[(pin.filename, pin.sha256 or identity(pin)) for pin in pins] for pins in self.pins_for(role)])
 

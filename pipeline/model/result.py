@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from pipeline.model.package import GpuState, HostState
 
@@ -46,8 +47,9 @@ class JobResult(Struct, frozen=True, kw_only=True):
     compiles: CompileStats | None = None
     worker: str | None = None
     engine: str | None = None
+    """The run's `--engine`."""
     sources: dict[str, str] = {}
-    """These two are the run's `--engine` and `--source`."""
+    """The run's `--source` options: recipe to checkout."""
 
     @property
     def usable(self) -> bool:
@@ -57,6 +59,15 @@ class JobResult(Struct, frozen=True, kw_only=True):
 class Run(Struct, frozen=True, kw_only=True):
     schema: int = 1
     jobs: tuple[JobResult, ...]
+
+    def requiring_gpu(self) -> "Run":
+        """Fail the jobs whose GPU suite is pending."""
+
+        def judged(job: JobResult) -> JobResult:
+            reason = f"the GPU suite is pending, and --require-gpu was given\n{job.reason}".rstrip()
+            return replace(job, status="failed", reason=reason) if job.usable and job.tests.gpu == "pending" else job
+
+        return Run(jobs=tuple(map(judged, self.jobs)))
 
     @property
     def succeeded(self) -> bool:

@@ -26,6 +26,8 @@ class Task(Struct, frozen=True, kw_only=True):
     """Whether to run the GPU suite, if there is a device for it."""
     rebuild: bool = False
     """Build although the store has the packages, and use no cached compile."""
+    earlier_failure: str | None = None
+    """How the suite failed for the build that this one replaces."""
     retest: bool = False
     """Run the tests also where they have passed before."""
 

@@ -118,9 +118,7 @@ class _Planner:
             if isinstance(error, NotLockedError):
                 self.not_locked.append(Problem(f"{cell.id}: {error}"))
         # A failure leaves the old pins in place: undoing the edit that caused it must give the old key back.
-        if (not job.problem or (job.unavailable and cell.optional)) and pinning.entry != self.pinning.lock.jobs.get(
-            cell.id
-        ):
+        if (not job.problem or job.is_left_out) and pinning.entry != self.pinning.lock.jobs.get(cell.id):
             self.pinning.new.jobs[cell.id] = pinning.entry
         self.jobs[cell.id] = job
         self.emit(Event(cell.id, "waiting"))

@@ -1,6 +1,6 @@
 """Where a cell stands: what a holder of records has, against what the checkout asks for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -11,11 +11,12 @@ from pipeline.config.project import Project
 from pipeline.model.cell import Selection
 from pipeline.model.job import Job
 from pipeline.model.record import Record
-from pipeline.model.result import Tests
+from pipeline.model.result import Status, Tests
 from pipeline.planning.keys import changes
 from pipeline.planning.plan import make_plan
 from pipeline.records.output import Output
-from pipeline.records.state import State, tests_of
+from pipeline.records.results import last_results
+from pipeline.records.state import State, tests_of, with_checks_of
 from pipeline.records.store import Store
 
 
@@ -54,8 +55,19 @@ def cell_state(job: Job, held: Iterable[Record]) -> CellState:
         return CellState(
             "unchecked", "its test environment or the audit rules have changed since it was checked", packages
         )
-    failures = "\n".join(dict.fromkeys(state.failure for state in packages if state.failure))
+    failures = "\n".join(dict.fromkeys(filter(None, (state.failure for state in packages))))
     return CellState("failed" if failures else "passed", failures, packages)
+
+
+def obstacle(job: Job, others: Mapping[str, Status]) -> tuple[Status, str] | None:
+    """Why a job cannot start, given how the jobs before it have ended."""
+    if job.is_left_out:
+        return "unavailable", job.problem
+    for other in (*job.upstream, *job.needs):
+        status = others.get(other)
+        if status in ("failed", "blocked") or (status == "unavailable" and other in job.upstream):
+            return "blocked", f"it needs {other}, which {'failed' if status == 'failed' else f'is {status}'}"
+    return ("failed", job.problem) if job.problem else None
 
 
 def state_in(output: Output, job: Job) -> CellState:
@@ -71,16 +83,15 @@ def best_copy(outputs: Sequence[Output], job: Job) -> tuple[Output, CellState]:
     """Of several machines' builds of a cell, the one of which most is known, with every machine's checks of it."""
 
     def with_all_checks(record: Record) -> Record:
-        copies = (output.find(record.artifact.platform, record.artifact.filename) for output in outputs)
-        return record.adding(
-            check for each in copies if each and each.artifact == record.artifact for check in each.checks
+        return with_checks_of(
+            record, (each.find(record.artifact.platform, record.artifact.filename) for each in outputs)
         )
 
     def rank(copy: tuple[Output, CellState]) -> tuple[bool, ...]:
-        """A failure outranks an untested copy, so that a waiver cannot release inputs that are known to fail."""
+        """A failure comes first: another build of inputs that are known to fail is no better."""
         status, _, packages = copy[1]
         tested = status == "passed" and not any(state.untested for state in packages)
-        return tested, status == "failed", status == "passed", bool(packages), status == "stale"
+        return status == "failed", tested, status == "passed", bool(packages), status == "stale"
 
     found = ((output, state_in(output, job)) for output in outputs)
     return max(((o, cell_state(job, map(with_all_checks, s.records)) if s.packages else s) for o, s in found), key=rank)
@@ -89,7 +100,9 @@ def best_copy(outputs: Sequence[Output], job: Job) -> tuple[Output, CellState]:
 def plan_as_built(project: Project, selection: Selection, outputs: Sequence[Output], *, checkouts: bool) -> list[Job]:
     """The selected jobs, each with the `--engine` of its last build and, with `checkouts`, the `--source` too."""
     jobs = {job.id: job for job in make_plan(project, selection, "frozen").jobs}
-    last = {result.id: result for output in reversed(outputs) for result in output.history().jobs if result.id in jobs}
+    last = {
+        result.id: result for output in reversed(outputs) for result in last_results(output.root) if result.id in jobs
+    }
     ways: dict[tuple[str | None, tuple[tuple[str, str], ...]], list[str]] = {}
     for result in last.values():
         ways.setdefault((result.engine, tuple(result.sources.items()) if checkouts else ()), []).append(result.id)

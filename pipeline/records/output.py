@@ -4,15 +4,12 @@ import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from pipeline.base.errors import PipelineError
-from pipeline.base.files import link_or_copy, locked, read_json, remove, write_json
+from pipeline.base.files import link_or_copy, locked, remove, write_json
 from pipeline.base.platforms import PLATFORMS
 from pipeline.formats.conda import SUFFIXES
 from pipeline.indexes.repodata import Index, describe
 from pipeline.model.record import Artifact, Record
-from pipeline.model.result import JobResult, Run
 from pipeline.records.reading import evidence_name, record_of
 from pipeline.records.state import State
 from pipeline.records.store import Store, is_whole, read_record, wheels_of
@@ -81,17 +78,17 @@ class Output:
         """Put one job's packages here, each where its state says. Its wheels pass or fail with all of them."""
         with locked(self.root / ".store.lock"):
             shown = [self._show(record, store) for record in records]
-            for state in shown[:1] if shown and wheels_of(shown[0].record) else ():
-                self._show_wheels(state.record, store, failed=any(each.failure for each in shown))
+            if shown:
+                self._show_wheels(shown[0].record, store, failed=any(each.failure for each in shown))
 
     def _show(self, record: Record, store: Store) -> State:
         artifact, record = record.artifact, record.portable()
         if (held := self.find(artifact.platform, artifact.filename)) and held.artifact == artifact:
             record = held.adding(record.statements)
         places = [self.root / str(artifact), self.root / _BROKEN / str(artifact)]
-        _place(artifact, store, *(reversed(places) if (state := State(record)).failure else places))
-        if record != held:
+        if record != held:  # before the file moves, so that a kill cannot lose a failure
             write_json(self.root / evidence_name(artifact.platform, artifact.filename), record)
+        _place(artifact, store, *(reversed(places) if (state := State(record)).failure else places))
         return state
 
     def _show_wheels(self, record: Record, store: Store, *, failed: bool) -> None:
@@ -134,26 +131,6 @@ class Output:
                     for name in (name for name in wanted if listed.get(name) != wanted[name]):
                         index[name] = describe(self.root / subdir / name)
                     index.write_plain(self.root)
-
-    def history(self) -> Run:
-        """The latest result of every job that has run in this project."""
-        try:
-            return read_json(self.root / "results.json", Run)
-        except (PipelineError, FileNotFoundError):
-            return Run(jobs=())
-
-    def add_to_history(self, run: Run) -> None:
-        with locked(self.root / ".results.lock"):
-            known = {job.id: job for job in self.history().jobs}
-            merged = known | {job.id: _with_timings(job, known.get(job.id)) for job in run.jobs}
-            write_json(self.root / "results.json", Run(jobs=tuple(merged.values())))
-
-
-def _with_timings(new: JobResult, old: JobResult | None) -> JobResult:
-    """A reused job keeps the figures of its build."""
-    if not old or new.status != "cached" or new.key != old.key:
-        return new
-    return replace(new, **{name: getattr(old, name) for name in ("started", "seconds", "phases", "compiles", "worker")})
 
 
 def _job_of(record: Record) -> str:

@@ -9,7 +9,7 @@ from pipeline.model.package import AuditReport, GpuSuite, TestCase
 from pipeline.model.record import Locked, Receipt, Record
 
 
-def shortfall(suite: GpuSuite, cases: Sequence[TestCase]) -> str:
+def shortfall(suite: GpuSuite, cases: Sequence[TestCase]) -> str | None:
     """Why these results are not a pass, or nothing."""
     if failed := [case.name for case in cases if case.outcome == "failed"]:
         return f"{len(failed)} of {len(cases)} tests failed: {some(failed, 3)}"
@@ -18,27 +18,32 @@ def shortfall(suite: GpuSuite, cases: Sequence[TestCase]) -> str:
         return f"all {len(cases)} tests were skipped" if cases else "its results hold no tests"
     if passed < suite.min_tests:
         return f"{passed} tests passed, and the recipe declares at least {suite.min_tests}"
-    return ""
+    return None
 
 
-def needless_device(cases: Sequence[TestCase], control: Sequence[TestCase]) -> str:
+def unproven(suite: GpuSuite, cases: Sequence[TestCase], control: Sequence[TestCase]) -> str | None:
     """Why these results do not show that the device ran anything, or nothing.
 
     A test needed the device if it passed with it, and failed or was skipped in the control run. A test that the control
     run does not list counts too, but only so far as fewer tests passed there: a name may change from run to run.
     """
+    if not control and passes(cases) < len(cases) and suite.min_tests <= 1:
+        return (
+            f"only {tally(cases)}, and with the device hidden the suite stopped before its first test. So the skipped "
+            "tests may be all that use the device. Set `min_tests` to the number that pass on a working one"
+        )
     passed, passed_hidden = ({case.name for case in run if case.outcome == "passed"} for run in (cases, control))
     if passed.intersection(case.name for case in control) - passed_hidden:
-        return ""
+        return None
     if passed - passed_hidden and passes(cases) > passes(control):
-        return ""
+        return None
     return (
         f"no test needed the device: {passes(cases)} passed with it, and {passes(control)} with it hidden. "
         "Make the suite use the device, and fail or skip without it"
     )
 
 
-def fault(receipt: Receipt, record: Record, audit: AuditReport | None) -> str:
+def fault(receipt: Receipt, record: Record, audit: AuditReport | None) -> str | None:
     """Why `receipt` cannot be a true account of a run of this package's suite, or nothing."""
     if (receipt.filename, receipt.sha256) != (record.artifact.filename, record.artifact.sha256):
         return "its receipt is for other bytes"
@@ -53,10 +58,13 @@ def fault(receipt: Receipt, record: Record, audit: AuditReport | None) -> str:
         return "its receipt is from an environment that was not locked for it"
     if reason := mismatch(suite, audit, receipt.device):
         return f"its receipt is from a device that cannot run it: {reason}"
-    needless = "" if receipt.control is None else needless_device(receipt.cases, receipt.control)
-    if receipt.passed and (reason := receipt.reason or shortfall(suite, receipt.cases) or needless):
+    if receipt.control is not None:
+        doubt = unproven(suite, receipt.cases, receipt.control)
+    else:  # format 1 had no control run, and no variable hides a Metal device
+        doubt = "it has no control run" if receipt.lock and receipt.device.kind != "metal" else None
+    if receipt.passed and (reason := receipt.reason or shortfall(suite, receipt.cases) or doubt):
         return f"its receipt claims a pass, but {reason}"
-    return ""
+    return None
 
 
 def passes(cases: Sequence[TestCase]) -> int:

@@ -1,13 +1,24 @@
 """The state of an artifact, computed from its record. Builds, reports, pages and the gate all read it here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Literal, TypeVar
 
 from pipeline.model.labels import MAIN, STAGING
 from pipeline.model.matching import mismatch, runs_only_ptx
 from pipeline.model.package import AuditReport, Device, GpuState, HostState
-from pipeline.model.record import Audited, CheckRole, HostTested, Locked, Published, Receipt, Record, Waived, Yanked
+from pipeline.model.record import (
+    Audited,
+    Built,
+    CheckRole,
+    HostTested,
+    Locked,
+    Published,
+    Receipt,
+    Record,
+    Waived,
+    Yanked,
+)
 from pipeline.model.result import Tests
 from pipeline.records import receipts
 
@@ -21,7 +32,9 @@ class State:
     def __init__(self, record: Record) -> None:
         self.record = record
         self.declaration = record.declaration
-        self.locked = next(reversed(_latest(record.of(Locked))), None)
+        self.locks = _latest(record.of(Locked))
+        """Several only in a store that two checkouts share. Whoever locks next replaces them all."""
+        self.locked = next(reversed(self.locks), None)
         self.audits = _latest(self._current(record.of(Audited), "run"))
         self.host_runs = _latest(self._current(record.of(HostTested), "test"))
         self.waiver = next(reversed(record.of(Waived)), None)
@@ -51,8 +64,8 @@ class State:
         return min((run.outcome for run in self.host_runs), key=_WORST_FIRST.index, default="none")
 
     @cached_property
-    def host_failure(self) -> str:
-        return next((run.reason or "its tests failed" for run in self.host_runs if run.outcome == "failed"), "")
+    def host_failure(self) -> str | None:
+        return next((run.reason or "its tests failed" for run in self.host_runs if run.outcome == "failed"), None)
 
     @property
     def is_for_gpu(self) -> bool:
@@ -60,26 +73,36 @@ class State:
 
     @cached_property
     def history(self) -> list[Receipt]:
-        """Every run of the suite in today's environment, without the passes that are not to be believed."""
-        found = self._current(self.record.of(Receipt), "gpu")
-        return [receipt for receipt in found if not (receipt.passed and self.fault(receipt))]
+        """Every run of the suite in today's environment."""
+        return self._current(self._believed, "gpu")
+
+    @cached_property
+    def _believed(self) -> list[Receipt]:
+        return [receipt for receipt in self.record.of(Receipt) if not (receipt.passed and self.fault(receipt))]
 
     @cached_property
     def receipts(self) -> list[Receipt]:
         """The last runs on each model of device, so that a pass on one card cannot hide a failure on another."""
-        models = dict.fromkeys(receipt.device.name for receipt in self.history)
-        return [last for model in models for last in _latest([r for r in self.history if r.device.name == model])]
+        return _latest_by_model(self.history)
+
+    @cached_property
+    def earlier_failure(self) -> str | None:
+        """A failure of the suite that no longer counts only because of a new environment or a rebuild."""
+        failed = (run for run in _latest_by_model(self._believed) if not run.passed and run not in self.history)
+        if run := next(failed, None):
+            return f"its GPU suite failed on {run.device.name} in an earlier environment"
+        return next(filter(None, (built.earlier_failure for built in self.record.of(Built))), None)
 
     @cached_property
     def _passes(self) -> list[Receipt]:
-        """No variable hides a Metal device, so those runs alone have no control run."""
-        return [r for r in self.receipts if r.passed and (r.control is not None or r.device.kind == "metal")]
+        """Those of format 1 name no environment and had no control run, so they open no gate."""
+        return [receipt for receipt in self.receipts if receipt.passed and receipt.lock]
 
-    def fault(self, receipt: Receipt) -> str:
+    def fault(self, receipt: Receipt) -> str | None:
         """What the package holds does not depend on an environment, so any audit of it will do."""
         return receipts.fault(receipt, self.record, next((a.report for a in reversed(self.record.of(Audited))), None))
 
-    def mismatch(self, device: Device) -> str:
+    def mismatch(self, device: Device) -> str | None:
         """Why the package cannot run on `device`, or nothing."""
         return mismatch(self.declaration.gpu, self.audit, device)
 
@@ -103,10 +126,10 @@ class State:
         return bool(self._passes) and all(self.runs_only_ptx(receipt.device) for receipt in self._passes)
 
     @cached_property
-    def untested(self) -> str:
+    def untested(self) -> str | None:
         """Why main takes it only with a waiver, or nothing."""
         if not self.is_for_gpu:
-            return ""
+            return None
         if not (suite := self.declaration.suite):
             what = f"declares {self.declaration.gpu.device}" if self.declaration.gpu else "holds device code"
             return f"it {what}, and has no GPU suite"
@@ -116,17 +139,17 @@ class State:
         doubts = [self._doubt(receipt) for receipt in self._passes]
         if all(doubts) and not suite.allow_software:
             return f"its {suite.device} suite {doubts[-1]}, and the recipe does not set `allow_software`"
-        return ""
+        return None
 
-    def _doubt(self, receipt: Receipt) -> str:
+    def _doubt(self, receipt: Receipt) -> str | None:
         if receipt.device.software:
             return "ran only on a software device"
         if self.runs_only_ptx(receipt.device):
             return f"ran only PTX, since {receipt.device} runs none of its binary code"
-        return "ran on a device that cannot be hidden for a control run" if receipt.control is None else ""
+        return "ran on a device that cannot be hidden for a control run" if receipt.control is None else None
 
     @cached_property
-    def host_side_failure(self) -> str:
+    def host_side_failure(self) -> str | None:
         """Why it is not fit to run its GPU suite, or nothing."""
         if self.audit is None:
             return "it has not been audited"
@@ -134,13 +157,13 @@ class State:
         lines = ["audit failed:", *findings] if findings else []
         if failure := "\n".join(filter(None, (*lines, self.host_failure))):
             return failure
-        return "" if self.host_runs else "its host tests have not run"
+        return None if self.host_runs else "its host tests have not run"
 
     @cached_property
-    def failure(self) -> str:
+    def failure(self) -> str | None:
         """Why it must not be used, or nothing."""
         failed = (f"GPU suite failed on {r.device.name}: {r.reason}" for r in self.receipts if not r.passed)
-        return self.host_side_failure or "\n".join(failed)
+        return self.host_side_failure or "\n".join(failed) or None
 
     @property
     def is_ready_for_suite(self) -> bool:
@@ -149,10 +172,14 @@ class State:
     @property
     def notes(self) -> list[str]:
         """What a bare `passed` or `pending` would hide."""
-        notes = [self.untested] if self.ptx_only or not self.declaration.suite else []
+        notes = [self.untested if self.ptx_only or not self.declaration.suite else None, self.earlier_failure]
         if self.gpu == "passed" and not all(receipt.passed for receipt in self.history):
             runs = ", ".join("passed" if receipt.passed else "failed" for receipt in self.history)
             notes.append(f"its GPU suite has not always passed: {runs}")
+        if self.host == "passed" and any(
+            run.outcome == "failed" for run in self._current(self.record.of(HostTested), "test")
+        ):
+            notes.append("its host tests have not always passed")
         return list(filter(None, notes))
 
     @cached_property
@@ -169,6 +196,13 @@ class State:
         return self.gpu
 
 
+def with_checks_of(record: Record, copies: Iterable[Record | None]) -> Record:
+    """Add what other holders have found out about the same bytes, but no receipt that is unsound for this record."""
+    checks = [check for copy in copies if copy and copy.artifact == record.artifact for check in copy.checks]
+    state = State(record.adding(check for check in checks if not isinstance(check, Receipt)))
+    return state.record.adding(check for check in checks if isinstance(check, Receipt) and not state.fault(check))
+
+
 def tests_of(states: Sequence[State]) -> Tests:
     """One result for all of a job's packages: the worst."""
     return Tests(
@@ -177,6 +211,11 @@ def tests_of(states: Sequence[State]) -> Tests:
         software=any(state.software_only for state in states),
         ptx=any(state.ptx_only for state in states),
     )
+
+
+def _latest_by_model(runs: list[Receipt]) -> list[Receipt]:
+    models = dict.fromkeys(run.device.name for run in runs)
+    return [last for model in models for last in _latest([run for run in runs if run.device.name == model])]
 
 
 def _latest(statements: list[S]) -> list[S]:

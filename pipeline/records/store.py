@@ -12,6 +12,7 @@ from pipeline.base.errors import ConfigError, PipelineError
 from pipeline.base.files import link_or_copy, locked, read_json, sha256_file, write_json
 from pipeline.model.record import Artifact, Built, Record
 from pipeline.records.reading import decode_record
+from pipeline.records.state import with_checks_of
 
 _RECORD = "record.json"
 
@@ -56,7 +57,7 @@ class Store:
 
     def with_known_checks(self, record: Record) -> Record:
         """A failure of the same bytes counts wherever on this machine it was found."""
-        return record.adding(held.checks) if (held := self.get(record.artifact.sha256)) else record
+        return with_checks_of(record, [self.get(record.artifact.sha256)])
 
     def take(self, records: Iterable[Record], source: "Store") -> None:
         """Copy packages, their wheels and their records from another store."""

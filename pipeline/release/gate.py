@@ -8,11 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from pipeline.audit import RULES_VERSION
 from pipeline.base.errors import ConfigError, RefusedError, some
 from pipeline.channels.layout import MAIN, STAGING
 from pipeline.channels.manifest import File, Release
 from pipeline.model.record import Locked, Receipt, Record, Waived
-from pipeline.records.state import State
+from pipeline.records.state import State, with_checks_of
+from pipeline.release.environments import as_released, in_environments
 from pipeline.release.refusals import Refusal, refuse
 from pipeline.release.requests import Admitted, Decision, NewChecks, Promotion, Publication, Request
 
@@ -45,26 +47,26 @@ def admit(held: Held, request: Publication) -> Decision:
 def admit_staged(held: Held, staged: Sequence[Release], request: Promotion) -> Decision:
     """`staged` are the releases that the request asks for."""
     whole: list[Release] = []
-    withdrawn: list[Refusal] = []
+    left: list[Refusal] = []
     for release in staged:
         states = [State(held[str(file)]) for file in release.files if str(file) in held]
-        if not (gone := [str(state.record.artifact) for state in states if state.yanked]):
+        if not (reason := _withdrawn(states, request) or _overtaken(states, release, request)):
             whole.append(release)
         elif any(STAGING in state.labels for state in states):
-            remedy = f"run `pipeline bump {shlex.quote(request.address)}`, then build and publish again"
-            withdrawn.append(Refusal(f"release {release.id}", f"{', '.join(gone)} was yanked", remedy))
+            left.append(reason._replace(subject=f"release {release.id}"))
     if request.releases or not whole:
-        refuse(withdrawn)
-    verdicts: dict[File, Admitted | Refusal] = {}
+        refuse(left)
+    verdicts: list[Admitted | Refusal] = []
     for release in whole:
         for file in release.files:
-            verdict = _admit_staged(held.get(str(file)), file, request)
+            verdict = _admit_staged(held.get(str(file)), file, release, request)
             if isinstance(verdict, Refusal) and len(whole) > 1:
                 remedy = f"{verdict.remedy}; or choose among {', '.join(r.id for r in whole)} with `--release`"
                 verdict = Refusal(f"{verdict.subject} (release {release.id})", verdict.reason, remedy)
-            verdicts[file] = verdict
-    notes = tuple(f"{refusal.subject} stays in staging: {refusal.reason}" for refusal in withdrawn)
-    return Decision(releases=tuple(whole), packages=tuple(_all_admitted(verdicts.values())), notes=notes)
+            verdicts.append(verdict)
+    packages = {package.record.artifact: package for package in _all_admitted(verdicts)}
+    notes = tuple(f"{refusal.subject} stays in staging: {refusal.reason}" for refusal in left)
+    return Decision(releases=tuple(whole), packages=tuple(packages.values()), notes=notes)
 
 
 def admit_checks(held: Held, request: NewChecks) -> Record:
@@ -73,8 +75,9 @@ def admit_checks(held: Held, request: NewChecks) -> Record:
         raise ConfigError(f"{request.file} was not published to this channel")
     if File.of(record.artifact) != request.file:
         raise RefusedError(f"the checks of {request.file} are for other bytes than the channel's file")
-    locked = bool(record.of(Locked))
-    grown = record.adding(each for each in request.statements if not (locked and isinstance(each, Locked)))
+    grown = record.adding(request.statements)
+    if record.of(Locked) not in ([], grown.of(Locked)):
+        raise RefusedError(f"{request.file} has other locked environments than those that were tested: test it again")
     if fault := _false_receipt(grown, record):
         raise RefusedError(f"{request.file}: {fault}")
     return grown
@@ -97,31 +100,48 @@ def _admit_offered(held: Record | None, offered: Record, request: Publication) -
         return Refusal(subject, "it was yanked, and a name is never used again", bump)
     if held and held.artifact != offered.artifact and held.key != offered.key:
         return Refusal(subject, f"this name is published already, {_difference(held, offered)}", bump)
-    if not held:
-        record = offered
-    elif held.artifact == offered.artifact:
-        record = held.adding(offered.statements)
-    else:  # the channel keeps its file, which must then pass in the environments that are asked for today
-        record = held.adding(offered.of(Locked))
+    record = _merged(held, offered) if held else offered
     if fault := _false_receipt(record, held):
         return Refusal(subject, fault, "run `pipeline test` again")
     labels = State(record).labels
     if held and MAIN in labels:
-        # New environments would leave it unchecked on main, so they are taken only with the checks that they need.
+        # Main keeps the environments in which the file passed, until it has passed in the offered ones too.
         if defect(record) or State(record).release_status == "pending":
-            record = held.adding(record.checks if held.artifact == offered.artifact else ())
+            record = with_checks_of(held, [offered])
         return Admitted(record, new=False, held_in=MAIN)
     if request.label in labels:
         return Admitted(record, new=False, held_in=request.label)
     return _judge(record, request, request.label, next(reversed(labels), None))
 
 
-def _admit_staged(record: Record | None, file: File, request: Promotion) -> Admitted | Refusal:
+def _merged(held: Record, offered: Record) -> Record:
+    """The channel keeps its file, which must pass in the environments that the publisher asks for."""
+    record = held.adding(offered.statements if held.artifact == offered.artifact else offered.of(Locked))
+    return in_environments(record, State(offered).locked)
+
+
+def _withdrawn(states: Sequence[State], request: Promotion) -> Refusal | None:
+    gone = ", ".join(str(state.record.artifact) for state in states if state.yanked)
+    remedy = f"run `pipeline bump {shlex.quote(request.address)}`, then build and publish again"
+    return Refusal("", f"{gone} was yanked", remedy) if gone else None
+
+
+def _overtaken(states: Sequence[State], release: Release, request: Promotion) -> Refusal | None:
+    """A later release has staged one of its packages beside other dependencies, and it is not fit beside these."""
+    for state in states:
+        record = as_released(state.record, release)
+        if record != state.record and isinstance(verdict := _judge(record, request, MAIN, STAGING), Refusal):
+            reason = f"{verdict.subject}, beside this release's other packages: {verdict.reason}"
+            return Refusal("", reason, "promote the later release, or publish this one again and test it")
+    return None
+
+
+def _admit_staged(record: Record | None, file: File, release: Release, request: Promotion) -> Admitted | Refusal:
     labels = State(record).labels if record and File.of(record.artifact) == file else []
     if record and MAIN in labels:
         return Admitted(record, new=False, held_in=MAIN)
     if record and STAGING in labels:
-        return _judge(record, request, MAIN, STAGING)
+        return _judge(as_released(record, release), request, MAIN, STAGING)
     remedy = f"run `pipeline publish {shlex.quote(request.address)} --label staging` again"
     return Refusal(str(file), "the channel lacks the file that the release names", remedy)
 
@@ -132,8 +152,14 @@ def _judge(record: Record, request: Request, label: str, held_in: str | None) ->
     if found := defect(record):
         yank = f"withdraw it with `pipeline yank {channel} {record.artifact.filename}`"
         return found._replace(remedy=f"{retest} if the machine was at fault, or {yank}") if held_in else found
+    if not state.audited_under(RULES_VERSION):
+        remedy = f"{retest} on its platform" if held_in else "run `pipeline build`"
+        return Refusal(str(record.artifact), "only older rules have audited it", remedy)
     if label != MAIN or not state.untested:
         return Admitted(record, new=True, held_in=held_in)
+    if state.earlier_failure and state.gpu != "passed":
+        remedy = f"no waiver covers that: {retest if held_in else 'run `pipeline test`'} where the GPU is"
+        return Refusal(str(record.artifact), f"{state.earlier_failure}, and has not passed since", remedy)
     if waiver := _waiver(record, request):
         return Admitted(record.adding([waiver]), new=True, held_in=held_in)
     if not record.declaration.suite:
@@ -153,10 +179,10 @@ def _waiver(record: Record, request: Request) -> Waived | None:
     return Waived(id="recipe", reason=reason, by="its recipe", at="") if reason else None
 
 
-def _false_receipt(record: Record, held: Record | None) -> str:
+def _false_receipt(record: Record, held: Record | None) -> str | None:
     """What is wrong with the first unsound receipt that the channel does not hold yet, or nothing."""
     state, known = State(record), {each.id for each in held.of(Receipt)} if held else set()
-    return next(filter(None, (state.fault(each) for each in record.of(Receipt) if each.id not in known)), "")
+    return next(filter(None, (state.fault(each) for each in record.of(Receipt) if each.id not in known)), None)
 
 
 def _difference(published: Record, offered: Record) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pipeline.base.errors import RefusedError
 from pipeline.base.events import Progress, silent
 from pipeline.base.secrets import public_url
+from pipeline.channels.contents import Contents
 from pipeline.channels.layout import MAIN
 from pipeline.channels.manifest import File, Release, ReleasedCell
 from pipeline.config.project import Project
@@ -16,6 +17,8 @@ from pipeline.model.job import Job
 from pipeline.model.record import Record, Waived
 from pipeline.planning.state import CellState, best_copy, plan_as_built
 from pipeline.records.output import Output
+from pipeline.records.state import with_checks_of
+from pipeline.records.store import Store
 from pipeline.release import gate
 from pipeline.release.protocol import Target
 from pipeline.release.refusals import Refusal, refuse
@@ -42,6 +45,7 @@ def publish(
     cells, refusals, notes = [], [], []
     packages: dict[Path, Record] = {}
     for job in jobs:
+        _learn_from(Contents(channel.files), job)
         output, state = best_copy(outputs, job)
         if not state.packages and job.cell.optional:
             notes.append(f"{job.id} is optional and is left out: {state.reason}")
@@ -66,6 +70,14 @@ def publish(
     by_hash = {record.artifact.sha256: path for path, record in packages.items()}
     decision = release(channel, request, by_hash, [source for job in jobs for source in job.channels], progress)
     return replace(decision, notes=(*notes, *decision.notes))
+
+
+def _learn_from(contents: Contents, job: Job) -> None:
+    """Keep what GPU hosts have told the channel, so that it also counts for `build` and for other channels."""
+    store = Store()
+    for output in job.outputs:
+        if (held := contents.written(output.subdir, output.filename)) and (known := store.get(held.artifact.sha256)):
+            store.save(with_checks_of(known, [held]))
 
 
 def _faults(job: Job, state: CellState) -> Iterator[Refusal]:

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,9 +14,11 @@ from pipeline.base.events import Progress, silent
 from pipeline.environments.channels import ChannelSource
 from pipeline.indexes.repodata import Entry
 from pipeline.model.record import Published, Waived
-from pipeline.release import downstream
+from pipeline.records.store import Store
+from pipeline.release import downstream, gate
 from pipeline.release.inspection import verified_entry
 from pipeline.release.protocol import Channel, Target
+from pipeline.release.refusals import refuse
 from pipeline.release.requests import Decision, Promotion, Publication
 
 
@@ -40,7 +43,7 @@ def release(
     request = replace(request, address=channel.address)
     preview = channel.publish(replace(request, dry_run=True), packages)
     uploads = {record.artifact.sha256: record for record in preview.uploads}
-    # Unless this is a dry run, the channel reads each package whole.
+    # A channel searches each upload for device code. A dry run uploads nothing, so it makes that search here.
     entries = {sha256: verified_entry(r, packages[sha256], whole=request.dry_run) for sha256, r in uploads.items()}
     _check_downstream(channel, preview, entries, configured, progress)
     return preview if request.dry_run else channel.publish(request, packages, progress)
@@ -51,6 +54,10 @@ def promote(
 ) -> Decision:
     request = replace(request, address=channel.address)
     preview = channel.promote(replace(request, dry_run=True))
+    # This machine may know of a failure of the same bytes that the channel has not heard of.
+    known = (Store().with_known_checks(package.record) for package in preview.packages if package.new)
+    remedy = f"run `pipeline test --channel {shlex.quote(channel.address)}` here"
+    refuse(found._replace(remedy=remedy) for found in filter(None, map(gate.defect, known)))
     _check_downstream(channel, preview, {}, configured, progress)
     if request.dry_run or not preview.releases:
         return preview

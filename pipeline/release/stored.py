@@ -8,7 +8,7 @@ from pipeline.base.events import Progress, silent
 from pipeline.channels import views
 from pipeline.channels.contents import Contents
 from pipeline.channels.journal import Transaction, transaction
-from pipeline.channels.layout import MAIN, MARKER, STAGING, SUBDIRS, labelled, manifest_name, upload_name
+from pipeline.channels.layout import JOURNAL, MAIN, MARKER, STAGING, SUBDIRS, labelled, manifest_name, upload_name
 from pipeline.indexes.repodata import REPODATA, Entry
 from pipeline.model.record import Published, Record, Yanked
 from pipeline.records.state import State
@@ -71,8 +71,8 @@ class StoredChannel:
             views.complete(contents, steps)
 
     def create(self) -> None:
-        """Make an empty channel that clients can read, unless there is one."""
-        if not self.files.exists(_ROOT_INDEX):
+        """Make an empty channel that clients can read, unless there is one. Finish a change that was interrupted."""
+        if not self.files.exists(_ROOT_INDEX) or self.files.exists(JOURNAL):
             with transaction(self.files) as (contents, steps):
                 views.complete(contents, steps)
 

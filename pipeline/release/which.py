@@ -98,9 +98,9 @@ def _fitted(candidate: _Candidate, detect: Detect) -> _Candidate:
         return candidate._replace(misfit="no cuda device" if _needs_driver(candidate) and not detect("cuda") else "")
     present = sorted(detect(state.declaration.gpu.device), key=lambda device: device.software)
     reasons = [state.mismatch(device) for device in present]
-    if "" in reasons:
-        return candidate._replace(device=present[reasons.index("")])
-    return candidate._replace(misfit="; ".join(reasons) or f"no {state.declaration.gpu.device} device")
+    if None in reasons:
+        return candidate._replace(device=present[reasons.index(None)])
+    return candidate._replace(misfit="; ".join(filter(None, reasons)) or f"no {state.declaration.gpu.device} device")
 
 
 def _rank(candidate: _Candidate, name: str) -> tuple[int, ...]:

@@ -84,7 +84,7 @@ def _folded(job: JobResult) -> str:
         return ""
     with Path(job.log).open(encoding="utf-8", errors="replace") as log:
         lines = deque(log, _LOG_LINES)
-    title = f"{job.id}: {job.status}" + f" (the last {_LOG_LINES} lines)" * (len(lines) == _LOG_LINES)
+    title = f"{job.id}: {job.status}" + (f" (the last {_LOG_LINES} lines)" if len(lines) == _LOG_LINES else "")
     return f"::group::{_escaped(title, _MESSAGE_ESCAPES)}\n{without_commands(''.join(lines).rstrip())}\n::endgroup::\n"
 
 

@@ -9,6 +9,7 @@ from pipeline.model.job import Job
 from pipeline.model.result import JobResult, Status, Tests
 from pipeline.planning.state import CellState, plan_as_built, state_in
 from pipeline.records.output import Output
+from pipeline.records.results import last_results
 from pipeline.records.state import State
 
 Shown = Status | Literal["out of date", "not built"]
@@ -35,7 +36,7 @@ class CellReport(NamedTuple):
 
 def cell_reports(project: Project, selection: Selection) -> list[CellReport]:
     output = Output(project.output)
-    results = {job.id: job for job in output.history().jobs}
+    results = {job.id: job for job in last_results(output.root)}
     reports = []
     for job in plan_as_built(project, selection, [output], checkouts=True):
         last, state = results.get(job.id), state_in(output, job)
@@ -47,7 +48,7 @@ def cell_reports(project: Project, selection: Selection) -> list[CellReport]:
 
 
 def _shown(job: Job, state: CellState, result: JobResult | None) -> tuple[Shown, str]:
-    if not state.packages and job.unavailable and job.cell.optional:
+    if not state.packages and job.is_left_out:
         return "unavailable", job.problem
     if not state.packages and result and not result.usable:
         return result.status, result.reason

@@ -93,7 +93,7 @@ def _notes(run: Run) -> Iterator[str]:
         notes = [*(job.compiles.notes if job.compiles else ())]
         if job.reason and job.status != "failed":
             lines = job.reason.splitlines()
-            notes.append("\n".join(lines[:_REASON_LINES] + ["..."] * (len(lines) > _REASON_LINES)))
+            notes.append("\n".join([*lines[:_REASON_LINES], "..."] if len(lines) > _REASON_LINES else lines))
         if job.toolchain and job.packages:
             notes.append(f"compiled with {job.toolchain}")
         for note in notes:

@@ -54,7 +54,8 @@ def page(title: str, reports: Sequence[CellReport]) -> str:
 def log_tail(path: Path) -> str:
     with path.open("rb") as stream:
         cut = stream.seek(max(0, path.stat().st_size - _LOG_BYTES))
-        return f"[the start is in logs/{path.name}]\n" * bool(cut) + stream.read().decode(errors="replace")
+        text = stream.read().decode(errors="replace")
+    return f"[the start is in logs/{path.name}]\n{text}" if cut else text
 
 
 def _grids(reports: Sequence[CellReport]) -> Iterator[Grid]:

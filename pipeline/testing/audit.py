@@ -25,7 +25,7 @@ from pipeline.records.reading import record_of
 from pipeline.records.store import Store
 
 
-class Audited(Struct, frozen=True):
+class FileAudit(Struct, frozen=True):
     path: Path
     report: AuditReport | None = None
     error: str = ""
@@ -36,7 +36,7 @@ class Audited(Struct, frozen=True):
         return self.report is not None and not self.report.failures
 
 
-def audit_files(files: Sequence[Path], channels: Sequence[ChannelSource], progress: Progress) -> Iterator[Audited]:
+def audit_files(files: Sequence[Path], channels: Sequence[ChannelSource], progress: Progress) -> Iterator[FileAudit]:
     """A file that cannot be audited fails, and does not stop the others."""
     if others := [Problem("not a .conda or .tar.bz2 file", f) for f in files if not f.name.endswith(conda.SUFFIXES)]:
         raise ConfigError(*others)
@@ -58,11 +58,12 @@ def audit_files(files: Sequence[Path], channels: Sequence[ChannelSource], progre
                 conda.require_installable(file)
                 package, store = _under_its_own_name(file, scratch), Store(scratch / "store")
                 store.put((record := record_of(package, local_pin(package).subdir)).artifact, package.resolve())
-                locked = Locker(channels, siblings).lock(record, package, "", {}, only_to_run=True)
-                (checker := Checker([record.adding([locked])], store, locate, channels, scratch, log)).audit()
-            yield Audited(file, checker.states[0].audit)
+                checker = Checker([record], store, locate, channels, scratch, log)
+                checker.lock(Locker(channels, siblings, only_to_run=True))
+                checker.audit()
+            yield FileAudit(file, checker.states[0].audit)
         except PipelineError as error:
-            yield Audited(file, error=redact(str(error)))
+            yield FileAudit(file, error=redact(str(error)))
 
 
 def _beside(package: Path) -> list[Path]:

@@ -44,7 +44,7 @@ def write_bundle(tester: Tester, selected: Selected, target: Path, from_node: Se
     return run
 
 
-def take_receipts(tester: Tester, selected: Selected, files: Sequence[Path], *, require_gpu: bool) -> Run:
+def take_receipts(tester: Tester, selected: Selected, files: Sequence[Path]) -> Run:
     """Add receipts to the packages whose bytes they name. If one is unsound, none is added."""
     holder, receipts = tester.holder, [receipt for file in files for receipt in _read(file)]
     known = {record.artifact.sha256: State(record) for record in holder.records}
@@ -60,13 +60,13 @@ def take_receipts(tester: Tester, selected: Selected, files: Sequence[Path], *, 
             earned = [receipt for receipt in receipts if receipt.sha256 == record.artifact.sha256]
             states.append(state := State(record.adding(earned)))
             if earned:
-                holder.save(state.record)
                 tester.store.save(state.record)
-                notes += filter(None, (*map(summary, earned), state.untested if state.gpu == "pending" else ""))
+                holder.save(state.record)
+                notes += filter(None, (*map(summary, earned), state.untested if state.gpu == "pending" else None))
         if notes or build.records[0].artifact in asked:
-            results.append(tester.result(build, states, notes, require_gpu=require_gpu))
-    shown = {result.id for result in results}
-    return Run(jobs=(*results, *(result for result in selected.blocked if result.id not in shown)))
+            results.append(tester.result(build, states, notes))
+    stale = {result.id for result in selected.blocked}  # their receipts are kept, for the bytes that they are about
+    return Run(jobs=(*(result for result in results if result.id not in stale), *selected.blocked))
 
 
 class _FirstReceipts(Struct, frozen=True):

@@ -15,7 +15,7 @@ from pipeline.base.events import Emit, Event
 from pipeline.base.joblog import JobLog
 from pipeline.base.platforms import this_platform
 from pipeline.base.queue import run_in_order
-from pipeline.base.secrets import public_url, redact
+from pipeline.base.secrets import redact
 from pipeline.checking.checker import Checker
 from pipeline.checking.locking import Locker
 from pipeline.config.project import Project
@@ -58,7 +58,7 @@ class Tester:
         self.emit = emit
         self._stopped = threading.Event()
 
-    def run(self, selected: Selected, steps: Steps, workers: int, *, require_gpu: bool = False) -> Run:
+    def run(self, selected: Selected, steps: Steps, workers: int) -> Run:
         """Audit each build's packages if need be, and then take `steps`."""
         builds = {build.id: build for build in selected.builds}
         if not (builds or selected.blocked):
@@ -77,19 +77,15 @@ class Tester:
             process.stop_all()
 
         def work(name: str) -> None:
-            results[name] = self._check(builds[name], steps, require_gpu)
+            results[name] = self._check(builds[name], steps)
             self.emit(Event(name, "failed" if results[name].status == "failed" else "done", final=True))
 
         run_in_order(dict.fromkeys(builds, ()), work, workers, stop=stop)
         return Run(jobs=(*(results[name] for name in builds), *selected.blocked))
 
-    def result(
-        self, build: Build, states: Sequence[State], notes: Sequence[str], error: str = "", *, require_gpu: bool
-    ) -> JobResult:
+    def result(self, build: Build, states: Sequence[State], notes: Sequence[str], error: str = "") -> JobResult:
         failures = [error, *(state.failure for state in states if state.audit or not error)]
         tests, notes = tests_of(states), [*notes, *(note for state in states for note in state.notes)]
-        if require_gpu and tests.gpu == "pending" and not any(failures):
-            failures = ["the GPU suite is pending, and --require-gpu was given", *notes]
         return JobResult(
             id=build.id,
             recipe=build.origin.recipe,
@@ -103,18 +99,19 @@ class Tester:
             tests=tests,
         )
 
-    def _check(self, build: Build, steps: Steps, require_gpu: bool) -> JobResult:
+    def _check(self, build: Build, steps: Steps) -> JobResult:
         started, path, error = time.time(), self.logs / f"{build.id}.test.log", ""
         path.unlink(missing_ok=True)
         with job_folder(build.id) as folder, closing(JobLog(build.id, path, self.emit)) as log:
-            checker = Checker(build.records, self.store, self._locate, self._channels(build), folder, log, self._save)
+            channels, save, stopped = self._channels(build), self.holder.save, self._stopped.is_set
+            checker = Checker(build.records, self.store, self._locate, channels, folder, log, save, stopped)
             try:
                 self._prepare(checker)
                 steps(checker)
             except (PipelineError, OSError) as failure:
                 log.line(f"error: {failure}")
                 error = redact(str(failure))
-        result = self.result(build, checker.states, checker.notes, error, require_gpu=require_gpu)
+        result = self.result(build, checker.states, checker.notes, error)
         times = {"started": round(started, 3), "seconds": round(time.time() - started, 3)}
         return replace(result, log=str(path), phases=log.phases, **times)
 
@@ -128,8 +125,7 @@ class Tester:
             package = self.holder.fetch(state.record)
             if not state.locked:
                 conda.require_installable(package)
-                addresses = {channel.name: public_url(channel.location) for channel in checker.channels}
-                checker.add(state, Locker(checker.channels, siblings).lock(state.record, package, "", addresses))
+        checker.lock(Locker(checker.channels, siblings))
         checker.audit()
 
     def _locate(self, pin: Pin, identity: str | None) -> Path | None:
@@ -149,8 +145,3 @@ class Tester:
         locks = filter(None, (State(record).locked for record in build.records))
         recorded = {name: ChannelSource(name, address) for locked in locks for name, address in locked.channels.items()}
         return tuple((recorded | {channel.name: channel for channel in configured}).values())
-
-    def _save(self, record: Record) -> None:
-        if self._stopped.is_set():  # a test that Ctrl-C killed has not failed
-            raise PipelineError("interrupted")
-        self.holder.save(record)

@@ -99,6 +99,28 @@ def test_host_tests_that_fail_under_test_close_the_gate(project, card, tmp_path)
     project.run("promote", channel)
 
 
+def test_promote_knows_of_a_failure_that_only_this_machine_has_seen(project, card, tmp_path):
+    project.recipe("app", with_suite("false"), script=PTX)
+    project.build()
+    project.run("publish", channel := tmp_path / "channel", "--label", "staging")
+    project.env |= card
+    retested(project, code=1)
+    assert "GPU suite failed" in project.run("promote", channel, "--waive-gpu", "none", code=3).stderr
+
+
+def test_two_checkouts_that_share_a_cache_keep_their_own_receipts(project, card, tmp_path):
+    project.env |= card
+    project.channel.add("zed", "1")
+    project.recipe("app", "requirements: {run: [zed]}\n" + with_suite(), script=PTX)
+    project.build()
+    first, project.root = project.root, shutil.copytree(project.root, tmp_path / "second")
+    project.channel.add("zed", "2")
+    project.run("lock", "--update")
+    assert "gpu" in project.build()["app"]["phases"]
+    project.root = first
+    project.run("publish", tmp_path / "channel")
+
+
 def test_a_run_export_that_a_staging_step_ignores_is_not_needed(project):
     project.channel.add("headers", "1", run_exports={"weak": ["absent >=1"]})
     project.write(

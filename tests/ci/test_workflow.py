@@ -21,6 +21,7 @@ from pipeline.model.lock import Toolchain
 from pipeline.planning.lockfile import read_lock
 from pipeline.records.output import Output
 from pipeline.toolchains import cuda
+from support.channel_kit import Package, connect
 from support.projects import REPOSITORY
 
 LINUX = Machine("linux-64", ("ubuntu",))
@@ -159,6 +160,12 @@ def test_the_plan_takes_up_what_the_channel_lacks(project, tmp_path):
     project.run("publish", tmp_path / "channel", "--label", "staging")
     assert reason('label = "staging"') == ("", "")
     assert reason() == ("it is built, and not yet in main", "")
+    channel = connect(str(tmp_path / "channel"))
+    (package,) = (Package(None, record) for record in Output(tmp_path / "channel").records())
+    package.send(channel, package.host("failed", "libX11 is missing"))
+    assert reason('label = "staging"') == ("it is built, and libX11 is missing", "")
+    (tmp_path / "channel/label/staging/linux-64/repodata.json").unlink()
+    assert reason('label = "staging"') == ("it is built, and not yet in staging", "")
     project.edit("recipes/app/build.sh", "hello", "goodbye")
     why, warning = reason()
     assert why == "file build.sh changed" and "pipeline bump" in warning

@@ -144,6 +144,25 @@ def test_some_test_must_need_the_device(cards, tmp_path, visible, hidden, passes
     assert passes or "no test needed the device: 2 passed with it, and 2 with it hidden" in receipt.reason
 
 
+@pytest.mark.parametrize(("skipped", "min_tests", "passes"), [(0, 1, True), (3, 1, False), (3, 2, True)])
+def test_a_control_run_that_reports_nothing_does_not_explain_skipped_tests(cards, tmp_path, skipped, min_tests, passes):
+    cards("86")
+    test = f'test -n "$CUDA_VISIBLE_DEVICES" && {reporting(junit(passed=2, skipped=skipped))}'
+    receipt = run_suite(package(test, min_tests=min_tests), tmp_path)
+    assert (receipt.passed, "Set `min_tests`" in receipt.reason) == (passes, not passes)
+
+
+@pytest.mark.parametrize(
+    ("writing", "reason"), [("mkdir $PREFIX/made", "no test needed the device"), ("rm $PREFIX/given", "it changed its")]
+)
+def test_the_control_run_does_not_fail_over_what_the_first_run_left(cards, tmp_path, writing, reason):
+    cards("86")
+    (prefix := tmp_path / "prefix").mkdir()
+    (prefix / "given").touch()
+    assert run_suite(package(f"{writing} && {reporting(junit(passed=1))}"), prefix).reason.startswith(reason)
+    assert not (prefix / "made").exists()
+
+
 def test_a_control_run_that_hangs_proves_nothing(cards, tmp_path):
     cards("86")
     receipt = run_suite(package(f"{NEEDS_CARD} || sleep 600", timeout=2), tmp_path)
@@ -170,8 +189,9 @@ def test_one_suite_at_a_time_on_each_card(cards, tmp_path):
     cards("86,86")
     mark = f"{tmp_path}/$CUDA_VISIBLE_DEVICES"
     alone = f"{NEEDS_CARD} && mkdir {mark} && sleep 0.2 && rmdir {mark}"
+    (prefix := tmp_path / "prefix").mkdir()
     with ThreadPoolExecutor(4) as pool:
-        receipts = list(pool.map(lambda _: run_suite(package(alone), tmp_path), range(4)))
+        receipts = list(pool.map(lambda _: run_suite(package(alone), prefix), range(4)))
     assert [receipt.reason for receipt in receipts] == [""] * 4
 
 

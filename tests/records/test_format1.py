@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.audit import RULES_VERSION
 from pipeline.base.errors import RefusedError
 from pipeline.channels.contents import Contents
-from pipeline.model.record import Receipt
+from pipeline.channels.manifest import File
+from pipeline.model.record import Audited, Receipt
 from pipeline.records.output import Output
 from pipeline.records.state import State
-from pipeline.release.requests import Promotion
+from pipeline.release.requests import NewChecks, Promotion
 from pipeline.release.stored import StoredChannel
 from pipeline.server.tokens import Tokens
 from pipeline.storage.folder import Folder
@@ -75,6 +77,19 @@ def test_old_receipts_are_kept_and_the_gate_waits_for_a_control_run(old, tmp_pat
     assert [statement["kind"] for statement in record["statements"]].count("gpu-tested") == 2
 
 
+def test_promote_audits_what_only_the_old_rules_have_seen(old, tmp_path):
+    channel = tmp_path / "channel"
+    assert "only older rules" in old.run("promote", channel, "--dry-run", "--waive-gpu", "no card", code=3).stderr
+    old.run("promote", channel, "--waive-gpu", "no card")
+    assert on_channel(channel)["bundled"] == (["main"], "passed", "waived", 0, "no card")
+
+
+def test_a_lost_index_of_format_1_is_made_again_from_its_folder(old, tmp_path):
+    (tmp_path / "channel" / PLATFORM / "repodata.json").unlink()
+    old.run("promote", tmp_path / "channel", "--waive-gpu", "no card")
+    assert on_channel(tmp_path / "channel")["plain"] == ON_CHANNEL["plain"]
+
+
 class Killed(BaseException):
     pass
 
@@ -97,14 +112,22 @@ def test_a_migration_that_is_killed_at_any_write_loses_nothing(tmp_path):
     promoted = {
         name: (["main"], "passed", "waived", runs, WAIVER.reason) for name, runs in (("bundled", 0), ("tested", 1))
     }
+
+    def audit_and_promote(channel):
+        for package in Contents(channel.files).packages("staging"):
+            record = Contents(channel.files).record(package.subdir, package.filename)
+            audited = Audited(id="today", rules=RULES_VERSION, report=State(record).audit)
+            channel.add_checks(NewChecks(File.of(record.artifact), (audited,)))
+        channel.promote(Promotion(waiver=WAIVER))
+
     for writes in range(100):
         root = shutil.copytree(STORED / "channel", tmp_path / str(writes))
         try:
-            StoredChannel("dying", Dying(root, writes)).promote(Promotion(waiver=WAIVER))
+            audit_and_promote(StoredChannel("dying", Dying(root, writes)))
             break
         except Killed:
             assert all(now in (ON_CHANNEL[name], promoted.get(name)) for name, now in on_channel(root).items())
-        (channel := connect(str(root))).promote(Promotion(waiver=WAIVER))
+        audit_and_promote(channel := connect(str(root)))
         assert on_channel(root) == ON_CHANNEL | promoted
         assert_sound(channel)
     assert 8 < writes < 99

@@ -1,5 +1,7 @@
 """What every channel that keeps its own index must do: a folder, the server, and S3."""
 
+import shutil
+
 import pytest
 from msgspec.structs import replace
 
@@ -294,6 +296,48 @@ def test_a_receipt_counts_for_its_own_environment(channel, tmp_path, text):
     channel.promote(Promotion())
     publish(channel, moved)
     assert state_on(channel, staged).release_status == "passed"
+
+
+def test_a_new_environment_does_not_hide_a_failure(channel, tmp_path):
+    publish(channel, staged := make(tmp_path, gpu=CUDA), label="staging")
+    staged.report(channel, "failed")
+    moved = staged.having(*checked(staged.record, dependency="2").statements)
+    with pytest.raises(RefusedError, match="failed on A100 in an earlier environment, and has not passed since"):
+        publish(channel, moved, waiver=WAIVER)
+    publish(channel, moved.tested("passed"))
+    assert state_on(channel, staged).notes == ["its GPU suite failed on A100 in an earlier environment"]
+
+
+def test_each_publisher_is_judged_in_its_own_environment(channel, tmp_path):
+    untested = make(tmp_path, gpu=CUDA)
+    elsewhere = untested._replace(record=checked(replace(untested.record, statements=()), dependency="2"))
+    for package in (untested, elsewhere.tested("passed")):
+        publish(channel, package, label="staging")
+    with pytest.raises(RefusedError, match="pending"):
+        publish(channel, untested)
+    channel.promote(Promotion())
+    assert [each.request for each in state_on(channel, untested).locks] == ["2"]
+
+
+def test_a_test_host_cannot_choose_other_environments(channel, tmp_path):
+    publish(channel, package := make(tmp_path), label="staging")
+    with pytest.raises(RefusedError, match="other locked environments"):
+        package.send(channel, *checked(package.record, dependency="2").statements[-3:])
+
+
+def test_an_audit_under_older_rules_releases_nothing(channel, tmp_path):
+    package = make(tmp_path)
+    outdated = package.without(Audited).having(replace(*package.record.of(Audited), rules=0))
+    with pytest.raises(RefusedError, match="only older rules"):
+        publish(channel, outdated)
+
+
+def test_an_index_that_another_tool_wrote_gives_no_label(tmp_path):
+    publish(channel := connect(str(tmp_path / "channel")), package := make(tmp_path, gpu=CUDA), label="staging")
+    shutil.copytree(tmp_path / "channel/label/staging" / PLATFORM, tmp_path / "channel" / PLATFORM)
+    with pytest.raises(RefusedError, match="pending"):
+        channel.promote(Promotion())
+    assert state_on(channel, package).labels == ["staging"]
 
 
 def test_a_lost_index_is_made_again_from_the_records(channel, tmp_path, request):

@@ -102,7 +102,7 @@ class Releases(RuleBasedStateMachine):
     def test_staged(self, card, run):
         for package in (each for each in self.held("staging") if each.artifact.name == "suite"):
             sent = self.attempt(package.send, self.channel, self.receipt(package, card, run))
-            assert sent == (card != "V100" and run != "needless")
+            assert sent == (card != "V100" and run in ("pass", "fail"))
 
     def attempt(self, action, *arguments, waive=False, **options):
         """A refusal changes nothing that users see."""

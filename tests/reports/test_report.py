@@ -44,12 +44,11 @@ def test_the_report_gives_each_cell_its_state_and_keeps_text_as_text(project):
 
 
 def test_clean_frees_the_cache_but_not_under_a_running_build(project, tmp_path):
-    reached, released = tmp_path / "reached", tmp_path / "released"
-    project.recipe("app", script=f"touch {reached}; until [ -e {released} ]; do sleep 0.1; done; echo x")
+    project.recipe("app", script="mkfifo $SRC_DIR/waiting; timeout 120 cat $SRC_DIR/waiting")
     with project.start("build") as run:
-        eventually(reached.exists)
+        eventually(lambda: any((tmp_path / "cache/work").rglob("waiting")))
         assert "Nothing was freed" in project.run("clean", "--all").stderr
-        released.touch()
+        next((tmp_path / "cache/work").rglob("waiting")).write_text("go on")
         run.communicate()
     assert run.returncode == 0
 

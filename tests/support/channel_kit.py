@@ -79,7 +79,7 @@ class Package(NamedTuple):
         usual = {"passed": "failed" not in outcomes, "control": cases(*["failed"] * len(outcomes))}
         usual |= {"finished": "2026-01-02T00:00:00+00:00", "lock": state.lock("gpu")}
         return Receipt(
-            supersedes=tuple(each.id for each in state.receipts),
+            supersedes=tuple(each.id for each in self.record.of(Receipt)),
             filename=self.filename,
             sha256=self.artifact.sha256,
             device=device,

@@ -232,6 +232,8 @@ def test_a_bundle_runs_anywhere_and_its_receipts_come_back(project, tmp_path):
     assert set(states(found).values()) == {("cached", "passed", "passed")}
     (receipt,) = stored(project)["9.0"].history
     assert (receipt.device.name, [name.split("-")[0] for name in receipt.from_node]) == ("Fake 90", ["vendor"])
+    project.write(f"recipes/{next(iter(found.values()))['recipe']}/notes.txt", "an edit")
+    assert "stale" in project.run("test", "--receipts", moved / "receipts.json", code=1).stdout
 
 
 def test_doctor_shows_devices_and_remedies(project):

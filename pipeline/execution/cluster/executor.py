@@ -55,9 +55,9 @@ class ClusterExecutor(ExitStack):
         self.topic = f"pipeline-{uuid.uuid4().hex}"
         self.client.subscribe_topic(self.topic, lambda event: emit(msgspec.json.decode(event[1], type=Event)))
 
-    def refusal(self, platform: str) -> str:
+    def refusal(self, platform: str) -> str | None:
         if any(member.machine.platform == platform for member in self.pool.members.values()):
-            return ""
+            return None
         return "; ".join([f"the cluster has no worker for {platform}", *self.pool.refused.values()])
 
     def can_test(self, state: State) -> bool:

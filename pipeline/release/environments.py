@@ -1,0 +1,31 @@
+"""Which of a record's locked environments a release is judged in.
+
+One file may be offered several times, each time beside other versions of the project's packages that it needs.
+"""
+
+from msgspec.structs import replace
+
+from pipeline.channels.manifest import Release
+from pipeline.model.lock import package_name
+from pipeline.model.record import Locked, Record
+from pipeline.records.state import State
+
+
+def in_environments(record: Record, wanted: Locked | None) -> Record:
+    """The record with `wanted` as its only current environments."""
+    locks = State(record).locks
+    if not wanted or [replace(each, id=wanted.id, supersedes=wanted.supersedes) for each in locks] == [wanted]:
+        return record
+    return record.adding([wanted.replacing(locks)])
+
+
+def as_released(record: Record, release: Release) -> Record:
+    """The record in the latest of its environments that holds the release's own builds of its dependencies."""
+    files = {file.filename for file in release.files}
+    names = set(map(package_name, files))
+    fitting = (
+        locked
+        for locked in reversed(record.of(Locked))
+        if all(filename in files for filename in locked.own if package_name(filename) in names)
+    )
+    return in_environments(record, next(fitting, None))
