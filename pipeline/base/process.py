@@ -44,6 +44,7 @@ def run(
     send: bytes = b"",
     abandoned: Callable[[], bool] | None = None,
     sweep: Callable[[int | None], None] | None = None,
+    umask: int = -1,
 ) -> Completed:
     """Run a program to its end. With `check`, a failure raises an error that quotes its last lines.
 
@@ -61,6 +62,7 @@ def run(
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             process_group=None if sys.platform == "win32" else 0,
+            umask=-1 if sys.platform == "win32" else umask,
         )
     except OSError as error:
         raise PipelineError(f"cannot run {argv[0]}: {error.strerror}") from None

@@ -4,6 +4,7 @@ Nothing here knows an actual secret. `secrets.py` does, and is the module to cal
 """
 
 import base64
+import html
 import json
 import re
 from collections.abc import Iterator
@@ -41,6 +42,7 @@ _SETTING = re.compile(r"(?i)true|false|yes|no|on|off|none|null|auto|\d{0,5}|<.*>
 _STOCK_PASSWORDS = ("password", "postgres", "anonymous", "changeme", "minioadmin", "x-oauth-basic")
 _WORD = r"(?:(?:(?:[A-Z][a-z]{1,10}){1,3}|[a-z]{1,12}|[A-Z]{1,5})\d{0,3}|\d{1,4})"
 _PLAIN = re.compile(rf"{_WORD}(?:[-_.]{_WORD}){{0,4}}")
+_SPECIAL_TO_A_SHELL = r"""[ !"$&'()*,;<>?[\\\]^`{|}]"""
 _IN_EVERY_KEY = ("-----", "b3BlbnNzaC1rZXktdjE")  # PEM's armour, and how each OpenSSH key begins
 
 
@@ -94,13 +96,23 @@ def as_a_word(secret: str) -> str:
 
 
 def forms(secret: str) -> set[str]:
-    """The ways in which a secret turns up: whole or line by line, in an address, in JSON or YAML, and in base64."""
+    """The ways in which a secret turns up: whole or line by line, in an address, quoted, and in base64."""
     found = set()
     for part in {secret, unquote(secret), *_parts(secret)}:
         data = part.encode(errors="surrogateescape")
         found |= {part, quote(data), quote(data, safe=""), quote_plus(data), json.dumps(part)[1:-1]}
-        found |= {part.replace("'", "''"), *_in_base64(data)}
+        found |= {*_quoted(part), *_in_base64(data)}
     return found
+
+
+def _quoted(text: str) -> Iterator[str]:
+    """As YAML, XML and a shell write it. Any other quoting leaves at least the long stretches between special marks."""
+    yield from (text.replace("'", quote_mark) for quote_mark in ("''", "'\\''", "'\"'\"'", "\\'"))
+    yield from (html.escape(text), html.escape(text, quote=False))
+    yield from (re.sub(special, r"\\\g<0>", text) for special in (r'["$`\\]', _SPECIAL_TO_A_SHELL))
+    if not text.startswith("{"):  # a JSON document is known by its secret fields
+        stretches = re.split(_SPECIAL_TO_A_SHELL, text)
+        yield from (each for each in stretches if re.fullmatch(r"(?=.*\d)\w{12,}", each) and not is_plain(each))
 
 
 def _parts(secret: str) -> Iterator[str]:

@@ -64,7 +64,12 @@ def run_scripts(
     for file in files:  # rattler-build writes them for their owner alone, whatever the umask
         file.chmod(folder.stat().st_mode & 0o666)
     isolation = Isolation(sandbox=bool(launch.bubblewrap), network=launch.network or not launch.bubblewrap)
-    return Products(files, sorted((folder / "wheels").glob("*.whl")), isolation)
+    wheels = sorted((folder / "wheels").glob("*.whl"))
+    if others := [wheel.name for wheel in wheels if wheel.is_symlink() or not wheel.is_file()]:
+        raise PipelineError(
+            f"{others[0]} in $PIPELINE_WHEELS is a link or a folder: copy the wheel there"
+        )
+    return Products(files, wheels, isolation)
 
 
 def _build(workspace: Workspace, launch: Launch, log: JobLog) -> list[Path]:

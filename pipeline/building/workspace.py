@@ -17,7 +17,7 @@ from pipeline.config.project import RECIPE_FILES
 from pipeline.engines.lockedchannels import pins_package, write_channels
 from pipeline.engines.protocol import Workspace
 from pipeline.isolation.cargo import own_cargo_home
-from pipeline.isolation.confining import confined, needs_network
+from pipeline.isolation.confining import confined, has_network
 from pipeline.isolation.hostpaths import host_paths
 from pipeline.isolation.launch import Launch
 from pipeline.isolation.placeholders import PLACEHOLDER
@@ -123,8 +123,8 @@ def _refuse_secrets_in_scripts(job: Job) -> None:
 
 
 def _has_network(job: Job) -> bool:
-    pins = (pin for each in job.environments if each.is_for_building for pin in each.pins)
-    return needs_network(pins) or any(output.declaration.network for output in job.outputs)
+    pins = [pin for each in job.environments if each.is_for_building for pin in each.pins]
+    return any(has_network(output.declaration, pins) for output in job.outputs)
 
 
 def _resave(recipe_file: Path) -> None:

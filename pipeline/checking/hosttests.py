@@ -13,7 +13,7 @@ from pipeline.engines.lockedchannels import write_channels
 from pipeline.engines.rattler_seeds import seed_prefixes
 from pipeline.environments.installing import download
 from pipeline.environments.packagetests import packaged_tests
-from pipeline.isolation.confining import confined, needs_network
+from pipeline.isolation.confining import confined, has_network
 from pipeline.isolation.launch import python_module
 from pipeline.isolation.placeholders import remember_variable
 from pipeline.isolation.prefixes import LARGE_BYTES, linked_ahead
@@ -41,7 +41,7 @@ def run_host_tests(
     own = Path(tempfile.mkdtemp(prefix="test-", dir=folder)).resolve()
     try:
         readable = (package, *toolkits, *map(Path, filter(None, declaration.host_paths)))
-        network = declaration.network or needs_network(others)
+        network = has_network(declaration, others)
         launch = confined(own, others, channels, driver=driver, network=network, readable=readable)
         locked = write_channels(own / "channels", others, channels)
         command = (*python_module("pipeline.engines.rattler_worker"), "test", str(package), *locked)

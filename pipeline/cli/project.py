@@ -6,6 +6,7 @@ import click
 
 from pipeline.authoring.init import TEMPLATES
 from pipeline.authoring.init import init as start_project
+from pipeline.base.secrets import redact
 from pipeline.cli.common import Invocation, json_option, selection_options
 from pipeline.matrix.candidates import id_part
 from pipeline.model.cell import Cell, Selection
@@ -63,7 +64,7 @@ def render(invocation: Invocation, cell_id: str) -> None:
 
     nodes = select(Catalog(invocation.project), Selection(ids=(cell_id,)))
     rendered = next(node.entry.rendered for node in nodes if node.entry.cell.id == cell_id)
-    click.echo(yaml.safe_dump_all(rendered.documents, sort_keys=False, allow_unicode=True, width=120), nl=False)
+    click.echo(redact(yaml.safe_dump_all(rendered.documents, sort_keys=False, allow_unicode=True, width=120)), nl=False)
 
 
 @click.command(epilog="Example: pipeline schema > variant.schema.json")

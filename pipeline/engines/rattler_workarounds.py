@@ -12,8 +12,10 @@ from pipeline.base.files import url_path
 from pipeline.config.recipes import Recipe
 from pipeline.engines.protocol import Workspace
 from pipeline.engines.rattler_worker import Variant
+from pipeline.indexes.repodata import Index
 from pipeline.model.cell import Cell
 from pipeline.model.lock import Pin
+from pipeline.storage.folder import Folder
 
 _LONGEST_PREFIX = 255
 
@@ -47,13 +49,14 @@ def add_run_exports(workspace: Workspace) -> None:
     from pipeline.environments.installing import unpacked
 
     pins = {pin.filename: pin for held in workspace.environments.values() for pin in held if pin.kind == "channel"}
-    for file in (file for channel in workspace.channels for file in url_path(channel).glob("*/repodata.json")):
-        index = json.loads(file.read_bytes())
-        for name, record in (index.get("packages", {}) | index.get("packages.conda", {})).items():
-            if name in pins and not index["info"]["base_url"].startswith("file:"):
+    for root in map(url_path, workspace.channels):
+        for index in (Index.read(Folder(root), subdir.name) for subdir in root.iterdir()):
+            if index.base_url.startswith("file:"):  # the engine reads those packages itself
+                continue
+            for name in pins.keys() & set(index):
                 exports = unpacked(pins[name]) / "info/run_exports.json"
-                record["run_exports"] = json.loads(exports.read_bytes()) if exports.exists() else {}
-        file.write_text(json.dumps(index))
+                index[name] |= {"run_exports": json.loads(exports.read_bytes()) if exports.exists() else {}}
+            index.write_plain(root)
 
 
 def restore_recipe(hook: Path, original: Path, edited: Path) -> None:

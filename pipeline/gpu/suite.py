@@ -16,7 +16,7 @@ from pipeline.base.errors import some
 from pipeline.base.files import digest
 from pipeline.base.platforms import this_platform
 from pipeline.base.secrets import redact
-from pipeline.gpu import devices, leftovers
+from pipeline.gpu import devices, restoring
 from pipeline.gpu.devices import Slot
 from pipeline.gpu.starting import start_suite
 from pipeline.model.package import Device, DeviceKind, GpuSuite, TestCase
@@ -96,19 +96,19 @@ def run(installed: Installed, states: Sequence[State], on_line: OnLine) -> list[
     found = devices.survey(installed.suite.device, installed.prefix).slots
     if not (best := max((_rank(states, slot.device) for slot in found), default=0)):
         return []
-    before = leftovers.listing(installed.prefix)
+    before = restoring.listing(installed.prefix)
     with _reserved([slot for slot in found if _rank(states, slot.device) == best], on_line) as slot:
         on_line(f"GPU suite on {slot.device}")
         variables = slot.variables | {"PIPELINE_DEVICE": slot.device.kind, "PIPELINE_DEVICE_NAME": slot.device.name}
         result = _execute(installed, variables, on_line)
     reason, control = result.reason, None
-    if (changed := leftovers.restore(installed.prefix, before)) and not reason:
+    if (changed := restoring.restore(installed.prefix, before)) and not reason:
         reason = f"it changed its environment ({some(changed, 3)}), so no control run can start from the same files"
     if not reason and (hiding := _HIDING.get(slot.device.kind)):
         on_line("control run: the same suite with the device hidden")
         hidden = _execute(installed, variables | hiding, lambda _: None)
         on_line(f"control run: {tally(control := hidden.cases)}")
-        leftovers.restore(installed.prefix, before)  # a bundle keeps its environments for the next run
+        restoring.restore(installed.prefix, before)  # a bundle keeps its environments for the next run
         timed_out = f"with the device hidden, {hidden.reason}" if hidden.timed_out else None
         reason = timed_out or unproven(installed.suite, result.cases, control) or ""
     return [

@@ -83,6 +83,10 @@ class Index:
         document = {"repodata_version": 2, "info": {"subdir": subdir, "base_url": base_url}}
         return cls(subdir, msgspec.json.encode(document))
 
+    @property
+    def base_url(self) -> str:
+        return str(msgspec.json.decode(self._document.get("info", b"{}")).get("base_url", ""))
+
     def __contains__(self, filename: str) -> bool:
         return filename in self._records
 

@@ -17,13 +17,14 @@ from pipeline.isolation.launch import Launch
 from pipeline.isolation.registries import network_settings
 from pipeline.model.channel import ChannelSource
 from pipeline.model.lock import Pin
+from pipeline.model.package import Declaration
 
 # Their lock files hold a hash of all that they download.
 _SELF_LOCKING = ("rust", "go", "go-cgo", "go-nocgo")
 
 
-def needs_network(pins: Iterable[Pin]) -> bool:
-    return any(pin.name in _SELF_LOCKING for pin in pins)
+def has_network(declaration: Declaration, pins: Iterable[Pin]) -> bool:
+    return any(pin.name in _SELF_LOCKING for pin in pins) if declaration.network is None else declaration.network
 
 
 def confined(

@@ -70,7 +70,9 @@ class Launch(Struct, frozen=True, kw_only=True):
         sweep = leftovers.sweeper(os.fspath(self._programs), sandboxed=bool(self.bubblewrap), engine=engine)
         cwd = self.folder if self.bubblewrap else self.cwd or self.folder
         try:
-            return process.run(argv, cwd=cwd, env=environ, timeout=timeout, on_line=on_line, check=False, sweep=sweep)
+            return process.run(
+                argv, cwd=cwd, env=environ, timeout=timeout, on_line=on_line, check=False, sweep=sweep, umask=0o022
+            )
         finally:
             for scratch in self.folder.glob(f"{_SCRATCH}*"):
                 with suppress(OSError):  # it goes with the folder then

@@ -1,6 +1,5 @@
 """The file system that a sandbox sees, as arguments for bubblewrap. What is not named here does not exist there."""
 
-import platform
 import site
 import sys
 import sysconfig
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from pipeline.isolation.libraries import library_folders, links_to
 from pipeline.isolation.programs import basics
 
 _USER = "1000"
@@ -22,15 +22,13 @@ _SYSTEM = """
     /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/pki/tls/certs /etc/pki/tls/cert.pem /etc/pki/ca-trust
     /etc/ld.so.cache /etc/os-release /etc/hosts /etc/resolv.conf /etc/nsswitch.conf /etc/services /etc/protocols
 """
-_FOR_BUILD_TOOLS = ("cmake", "pkgconfig", "gcc")
-"""Folders among the machine's libraries through which a build would take those for its dependencies."""
 _MACHINE = Path("/.machine")
-"""The basics are links into this. A mount for each would take ten times as long as all the rest."""
+"""The basics and the libraries are links into this. A mount for each would take ten times as long as all the rest."""
 _MOST_LINKS = 40
 
 
 def arguments(
-    scratch: Path, readable: Iterable[Path], writable: Iterable[Path], copy_on_write: Sequence[Path]
+    scratch: Path, readable: Sequence[Path], writable: Iterable[Path], copy_on_write: Sequence[Path]
 ) -> list[str]:
     """Each path is seen where it is on the machine. `scratch` is an empty folder, for `/tmp` and the overlays."""
     (scratch / "tmp").mkdir()
@@ -38,8 +36,9 @@ def arguments(
     (scratch / "group").write_text(f"builder:x:{_USER}:\nnogroup:x:65534:\n")
     options: list[str | Path] = ["--proc", "/proc", "--dev", "/dev", "--bind", scratch / "tmp", "/tmp"]
     options += ["--ro-bind", scratch / "passwd", "/etc/passwd", "--ro-bind", scratch / "group", "/etc/group"]
-    libraries = _library_folders()
-    system = (*map(Path, _SYSTEM.split()), *libraries, *_own_python())
+    options += ["--bind", scratch / "tmp", "/var/tmp"]
+    libraries = library_folders()
+    system = (*map(Path, _SYSTEM.split()), *libraries, *Path("/lib").glob("ld-*.so*"), *_own_python())
     wanted = dict.fromkeys((*system, *readable), "--ro-bind") | dict.fromkeys(writable, "--bind")
     binds = {path.resolve(): option for path, option in wanted.items() if path.exists()}
     links = {link: link.readlink() for path in (*wanted, Path("/bin"), Path("/lib")) for link in _links_in(path)}
@@ -51,13 +50,16 @@ def arguments(
     for link, target in links.items():
         if binds.keys().isdisjoint((link, *link.parents)):
             options += ["--symlink", target, link]
-    for path in sorted(binds):
-        options += [binds[path], path, path]
+    sources = {path: path for path in binds}
+    for folder in set(map(Path.resolve, libraries)).difference(map(Path.resolve, readable)):
+        inside = [path for path in sources if folder in path.parents]
+        sources = {path: source for path, source in sources.items() if path not in inside}
+        sources[folder] = links_to(folder, _hidden(folder), (path.relative_to(folder).parts[0] for path in inside))
+        options += ["--ro-bind", folder, _hidden(folder)]
+    for path in sorted(sources):
+        options += [binds[path], sources[path], path]
     if _python_is_the_systems():
         options += ["--ro-bind", Path(sys.executable).resolve(), _in_real_folder(Path(sys.executable))]
-    for folder in {library.resolve() / name for library in libraries for name in _FOR_BUILD_TOOLS}:
-        if folder.is_dir() and not any(path.is_relative_to(folder) for path in binds):
-            options += ["--tmpfs", folder]
     for number, folder in enumerate(map(Path.resolve, copy_on_write)):
         for each in (layers := (scratch / f"changes-{number}", scratch / f"overlay-{number}")):
             each.mkdir()
@@ -67,13 +69,6 @@ def arguments(
 
 def _hidden(path: Path) -> Path:
     return _MACHINE / path.relative_to("/")
-
-
-def _library_folders() -> list[Path]:
-    """Those of the C library and its loader, which conda's packages and the basics need."""
-    cpu = platform.machine().replace("ppc", "powerpc")
-    places = (f"/lib/{cpu}-linux-gnu", f"/usr/lib/{cpu}-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
-    return [*(Path(place) for place in places if Path(place, "libc.so.6").exists()), *Path("/lib").glob("ld-*.so*")]
 
 
 def import_folders() -> list[Path]:

@@ -15,7 +15,7 @@ _BASICS = """
     sha256sum sha384sum sha512sum shuf sleep sort split stat stdbuf stty sum sync tac tail tee test timeout touch tr
     true truncate tsort tty uname unexpand uniq unlink wc whoami yes
     sed awk gawk grep egrep fgrep find xargs diff diff3 cmp patch
-    tar gzip gunzip zcat bzip2 bunzip2 bzcat xz unxz xzcat unzip
+    tar gzip gunzip zcat bzip2 bunzip2 bzcat xz unxz xzcat zstd unzstd zstdcat unzip
     which file ldd getconf getent locale hostname getopt flock setsid rev kill ps free lscpu tput clear more less
 """
 # Apple's licence keeps its SDK and these tools out of packages.

@@ -55,8 +55,8 @@ class Declaration(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     """Seconds for a package's ordinary tests."""
     compile_memory_gb: float = 1.5
     """The most memory that one compile takes."""
-    network: bool = False
-    """Whether its scripts and host tests may reach the network."""
+    network: bool | None = None
+    """Whether its scripts and host tests may reach the network. By default, only those with Cargo or Go may."""
     host_paths: tuple[str, ...] = ()
     """Folders and files of the build machine that its scripts and host tests may read."""
     built: Provenance | None = None

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import subprocess
 from functools import cache
 from pathlib import Path
 from urllib.parse import quote
@@ -125,6 +126,16 @@ def test_a_folder_is_no_secret_and_a_letter_of_the_alphabet_no_token(tmp_path, m
 def test_a_long_token_is_hidden_in_base64_that_is_broken_into_lines():
     secrets.remember(token := VALUE * 5)
     assert redact(base64.encodebytes(token.encode()).decode().split()[0]) == "***"
+
+
+@pytest.mark.parametrize("secret", ["Xa11'bb22", "Xd44$ee55`f", 'X "7" & <8>\\9;!'])
+def test_a_secret_is_hidden_however_bash_quotes_it(secret):
+    secrets.remember(secret)
+    script = 'export -p | grep " V="; printf "%q\\n" "$V"; echo "${V@Q}"; exec 2>&1; set -x; : "$V"'
+    lines = subprocess.run(
+        ["bash", "-c", script], env={"V": secret}, capture_output=True, text=True
+    ).stdout.splitlines()
+    assert [("***" in shown, "X" in shown) for shown in map(redact, lines)] == [(True, False)] * 4
 
 
 def test_a_key_is_hidden_line_by_line_and_a_short_secret_as_a_word():

@@ -128,7 +128,7 @@ def test_the_sandbox_hides_the_machine(project, tmp_path, engine):
     (tmp_path / "note").write_text("private")
     hidden = (
         f"{tmp_path}/note {project.root} {Path.home()}/.bashrc /usr/bin/gcc /usr/bin/python3 /bin/perl /usr/include"
-        f" /usr/local/bin/gcc /etc/shadow {project.env['PIPELINE_CACHE_DIR']}/running"
+        f" /usr/local/bin/gcc /etc/shadow {project.env['PIPELINE_CACHE_DIR']}/running /usr/lib/*/*.a /usr/lib/*/libz.so"
     )
     with serving(tmp_path) as url:
         connect = f"(: < /dev/tcp/127.0.0.1/{url.rpartition(':')[2]})"
@@ -139,6 +139,24 @@ def test_the_sandbox_hides_the_machine(project, tmp_path, engine):
         assert (text_of(job, "app"), job["tests"]["host"]) == ("done", "passed")
         assert project.run("debug", "app-linux-64", "--engine", engine, "--command", look).stdout.strip() == "done"
     assert not (tmp_path / "written").exists()
+
+
+@pytest.mark.parametrize(("extra", "reached"), [("{}", "yes"), ("{network: false}", "no")])
+def test_rust_opens_the_network_unless_the_recipe_closes_it(project, tmp_path, extra, reached):
+    in_mode(project, "sandbox").channel.add("rust", "1")
+    with serving(tmp_path) as url:
+        script = f"{{ (: < /dev/tcp/127.0.0.1/{url.rpartition(':')[2]}) && echo yes || echo no; }}"
+        project.recipe("app", f"requirements: {{build: [rust]}}\nextra: {{pipeline: {extra}}}", script=script)
+        assert text_of(project.build()["app"], "app") == reached
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_script_has_the_usual_umask_and_leaves_no_link_for_a_wheel(project, mode):
+    in_mode(project, mode).recipe("app", script="umask")
+    (job,) = json.loads(project.run("build", "--json", umask=0o077).stdout)["jobs"]
+    assert text_of(job, "app") == "0022"
+    project.recipe("app", script="ln -s /etc/hosts $PIPELINE_WHEELS/app-1-py3-none-any.whl")
+    assert "copy the wheel there" in project.build(code=1)["app"]["reason"]
 
 
 def test_the_network_is_opened_by_the_recipe(project, tmp_path):
