@@ -66,9 +66,7 @@ def run_scripts(
     isolation = Isolation(sandbox=bool(launch.bubblewrap), network=launch.network or not launch.bubblewrap)
     wheels = sorted((folder / "wheels").glob("*.whl"))
     if others := [wheel.name for wheel in wheels if wheel.is_symlink() or not wheel.is_file()]:
-        raise PipelineError(
-            f"{others[0]} in $PIPELINE_WHEELS is a link or a folder: copy the wheel there"
-        )
+        raise PipelineError(f"{others[0]} in $PIPELINE_WHEELS is a link or a folder: copy the wheel there")
     return Products(files, wheels, isolation)
 
 

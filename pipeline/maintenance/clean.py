@@ -14,7 +14,7 @@ from pipeline.base.files import locked, remove
 
 PARTS = {
     "work": ("the folders of jobs that were killed", ("work",)),
-    "builds": ("finished packages, by input key", ("builds",)),
+    "builds": ("built packages and their records", ("builds",)),
     "compiles": ("the compile cache", ("compiles",)),
     "sources": ("source archives, clones and crates", ("sources", "cargo")),
     "toolchains": ("CUDA 11 compilers", ("toolchains", "apt")),

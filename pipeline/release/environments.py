@@ -21,11 +21,11 @@ def in_environments(record: Record, wanted: Locked | None) -> Record:
 
 def as_released(record: Record, release: Release) -> Record:
     """The record in the latest of its environments that holds the release's own builds of its dependencies."""
+    return in_environments(record, next((each for each in reversed(record.of(Locked)) if fits(each, release)), None))
+
+
+def fits(locked: Locked, release: Release) -> bool:
+    """Whether each of the project's packages in these environments is the release's, if the release has one."""
     files = {file.filename for file in release.files}
     names = set(map(package_name, files))
-    fitting = (
-        locked
-        for locked in reversed(record.of(Locked))
-        if all(filename in files for filename in locked.own if package_name(filename) in names)
-    )
-    return in_environments(record, next(fitting, None))
+    return all(filename in files for filename in locked.own if package_name(filename) in names)

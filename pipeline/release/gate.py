@@ -14,7 +14,7 @@ from pipeline.channels.layout import MAIN, STAGING
 from pipeline.channels.manifest import File, Release
 from pipeline.model.record import Locked, Receipt, Record, Waived
 from pipeline.records.state import State, with_checks_of
-from pipeline.release.environments import as_released, in_environments
+from pipeline.release.environments import as_released, fits, in_environments
 from pipeline.release.refusals import Refusal, refuse
 from pipeline.release.requests import Admitted, Decision, NewChecks, Promotion, Publication, Request
 
@@ -105,13 +105,29 @@ def _admit_offered(held: Record | None, offered: Record, request: Publication) -
         return Refusal(subject, fault, "run `pipeline test` again")
     labels = State(record).labels
     if held and MAIN in labels:
-        # Main keeps the environments in which the file passed, until it has passed in the offered ones too.
-        if defect(record) or State(record).release_status == "pending":
-            record = with_checks_of(held, [offered])
-        return Admitted(record, new=False, held_in=MAIN)
+        return _admit_again(held, record, request)
     if request.label in labels:
         return Admitted(record, new=False, held_in=request.label)
     return _judge(record, request, request.label, next(reversed(labels), None))
+
+
+def _admit_again(held: Record, record: Record, request: Publication) -> Admitted | Refusal:
+    """A file that is on main keeps the environments in which it passed, until it has passed in the offered ones."""
+    if defect(record) or State(record).release_status == "pending":
+        tested_in = State(held).locked
+        if not (held.declaration.suite and tested_in) or fits(tested_in, request.release):
+            record = with_checks_of(held, [record])
+        elif request.label == MAIN:  # the release would give its users a dependency that its suite has not met
+            return _still_on_main(_judge(record, request, MAIN, None))
+        else:
+            record = in_environments(record, tested_in)
+    return Admitted(record, new=False, held_in=MAIN)
+
+
+def _still_on_main(verdict: Admitted | Refusal) -> Admitted | Refusal:
+    if isinstance(verdict, Refusal):
+        return verdict._replace(subject=f"{verdict.subject}, beside this release's other packages")
+    return replace(verdict, new=False, held_in=MAIN)
 
 
 def _merged(held: Record, offered: Record) -> Record:
@@ -127,21 +143,23 @@ def _withdrawn(states: Sequence[State], request: Promotion) -> Refusal | None:
 
 
 def _overtaken(states: Sequence[State], release: Release, request: Promotion) -> Refusal | None:
-    """A later release has staged one of its packages beside other dependencies, and it is not fit beside these."""
+    """The channel holds one of its packages beside other dependencies, and it is not fit beside these."""
     for state in states:
         record = as_released(state.record, release)
         if record != state.record and isinstance(verdict := _judge(record, request, MAIN, STAGING), Refusal):
             reason = f"{verdict.subject}, beside this release's other packages: {verdict.reason}"
-            return Refusal("", reason, "promote the later release, or publish this one again and test it")
+            later = "promote the later release, or publish this one again and test it"
+            return Refusal("", reason, verdict.remedy if MAIN in state.labels else later)
     return None
 
 
 def _admit_staged(record: Record | None, file: File, release: Release, request: Promotion) -> Admitted | Refusal:
     labels = State(record).labels if record and File.of(record.artifact) == file else []
-    if record and MAIN in labels:
+    if record and MAIN in labels and as_released(record, release) == record:
         return Admitted(record, new=False, held_in=MAIN)
-    if record and STAGING in labels:
-        return _judge(as_released(record, release), request, MAIN, STAGING)
+    if record and (MAIN in labels or STAGING in labels):
+        verdict = _judge(as_released(record, release), request, MAIN, STAGING)
+        return _still_on_main(verdict) if MAIN in labels else verdict
     remedy = f"run `pipeline publish {shlex.quote(request.address)} --label staging` again"
     return Refusal(str(file), "the channel lacks the file that the release names", remedy)
 

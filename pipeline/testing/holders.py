@@ -11,7 +11,9 @@ from pipeline.channels.manifest import File
 from pipeline.model.lock import package_name
 from pipeline.model.record import Locked, Record
 from pipeline.records.output import Output
+from pipeline.records.state import State
 from pipeline.records.store import Store
+from pipeline.release.environments import as_released
 from pipeline.release.protocol import Channel
 from pipeline.release.requests import NewChecks
 
@@ -84,7 +86,14 @@ class ChannelHolder:
         if not (listed := self.contents.packages(label)):
             raise ConfigError(f"{self.name} holds no packages: run `pipeline publish CHANNEL --label {label}`")
         self.records = list(filter(None, (self.contents.record(each.subdir, each.filename) for each in listed)))
+        self.records += {record.artifact: record for record in self._on_main_with_new_dependencies()}.values()
         self._sent = {each.id for record in self.records for each in record.statements}
+
+    def _on_main_with_new_dependencies(self) -> Iterator[Record]:
+        for release in self.contents.releases(self.label) if self.label != MAIN else ():
+            for record in filter(None, (self.contents.stored(file.subdir, file.filename) for file in release.files)):
+                if MAIN in State(record).labels and (beside := as_released(record, release)) != record:
+                    yield beside
 
     def named(self, name: str) -> Iterator[Record]:
         for index in (self.contents.index(label, subdir) for label in {self.label, MAIN} for subdir in SUBDIRS):

@@ -6,6 +6,8 @@ import shutil
 
 import pytest
 
+from pipeline.records.output import Output
+from pipeline.records.state import State
 from support.channel_kit import Server, connect, listed
 from support.small_packages import fake_cuda_driver, junit, needing_the_device
 
@@ -52,6 +54,26 @@ def test_a_release_is_judged_beside_its_own_dependencies(project, use, tmp_path)
     assert f"release {broken} stays in staging" in project.run("promote", channel).stderr
     assert [re.match(r"\w+-\w+", name)[0] for name in listed(connect(str(channel)))] == ["app-1", "lib-1"]
     project.run("promote", channel, "--waive-gpu", "in a hurry", code=3)
+
+
+@pytest.mark.parametrize(("version", "code"), [("1.1", 0), ("2", 1)])
+def test_a_new_dependency_waits_for_the_suite_of_a_package_on_main(project, use, tmp_path, version, code):
+    use("86")
+    lib(project, "1")
+    app(project, "grep 1 $PREFIX/share/lib.txt", needs="lib")
+    project.build()
+    project.run("publish", channel := tmp_path / "channel")
+    use("")
+    lib(project, version)
+    project.build()
+    assert "beside this release's other packages" in project.run("publish", channel, code=3).stderr
+    project.run("publish", channel, "--label", "staging")
+    assert "test --channel" in project.run("promote", channel, code=3).stderr
+    use("86")
+    project.run("test", "--channel", channel, code=code)
+    project.run("promote", channel, code=3 * code)
+    assert len(listed(connect(str(channel)))) == 3 - code
+    assert [State(each).release_status for each in Output(channel).records() if each.declaration.gpu] == ["passed"]
 
 
 def test_a_rebuilt_dependency_runs_the_suite_again(project, use, tmp_path):
