@@ -23,6 +23,8 @@ def inputs_of(job: Job, recipe: Recipe, upstream: Mapping[str, Job]) -> dict[str
     """Everything that decides a job's packages, by readable name. No path of this machine is among it."""
     inputs = {"pipeline": BUILD_RULES_VERSION, "engine": job.rendered.engine, "platform": job.cell.platform}
     inputs |= {f"value {key}": value for key, value in job.rendered.variant.items()}
+    if recipe.file.name == "meta.yaml":  # conda-build exports every pin, and any script of a source may read one
+        inputs |= {f"pin {key}": value for key, value in job.cell.variant.items() if key not in job.rendered.variant}
     inputs["rendered recipe"] = _short(job.rendered.documents)
     inputs |= {_VARIABLE + name: _short(value) for name, value in recipe_variables(recipe, job.cell).items()}
     inputs |= {_HOST_PATH + path: content_of(path) for path in host_paths(job.rendered)}
@@ -75,7 +77,7 @@ def _change(name: str, before: str | None, after: str | None) -> str:
         return f"{name} {'added' if before is None else 'removed'}"
     if " package " in name:
         before, after = (value.rpartition(" ")[0] for value in (before, after))
-    readable = before != after and (" package " in name or name.startswith(("value", "engine")))
+    readable = before != after and (" package " in name or name.startswith(("value", "pin ", "engine")))
     return f"{name}: {before} -> {after}" if readable else f"{name} changed"
 
 
