@@ -16,6 +16,7 @@ from pipeline.base.events import Progress, silent
 from pipeline.building.workspace import build_launch, lay_out
 from pipeline.checking.packages import Packages
 from pipeline.engines.choice import engine_named
+from pipeline.engines.metayaml.engine import CondaBuild
 from pipeline.environments.installing import download
 from pipeline.execution.resources import available
 from pipeline.model.job import Job
@@ -38,8 +39,11 @@ def debug_shell(job: Job, upstream: Mapping[str, str], command: str | None, prog
                 download(environment.downloads, job.channels, progress)
         packages = Packages(upstream, job.toolchains, folder, progress)
         workspace = lay_out(job, folder, packages, available().cores, "", progress)
-        with build_launch(workspace, packages.toolkits) as launch:
-            activation = engine_named(job.rendered.engine).prepare_shell(workspace, launch, silent)
+        with build_launch(workspace, packages.toolkits) as building:
+            engine = engine_named(job.rendered.engine)
+            activation = engine.prepare_shell(workspace, building, silent)
+            # conda-build's own conda activates the environments.
+            launch = building.starting(readable=[engine.builder.prefix()] if isinstance(engine, CondaBuild) else [])
             variables = {"TERM": os.environ.get("TERM", "dumb"), **launch.variables}
             arguments = _shell(Path(variables.pop("BASH_ENV")), activation, command)
             argv, environ = replace(launch.starting(*arguments), cwd=activation.parent, variables=variables).prepare()
