@@ -131,6 +131,8 @@ class LockedSource(Struct, frozen=True, omit_defaults=True):
     """The archive's SHA-256, or the commit."""
     mirror_folder: str | None = None
     """Where a mirror holds the files. None if this is the source that the recipe names."""
+    tags: dict[str, str] | None = None
+    """Those in a commit's history: name to commit and, if annotated, its time. None in a lock that predates them."""
 
 
 class LockEntry(Struct, frozen=True, omit_defaults=True):

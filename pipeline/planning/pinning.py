@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -141,10 +142,21 @@ class JobPinning:
         request = remote.request(source, mirrors)
         # A lock may date from when the secrets in an address were rendered as they are.
         pinned = self.old.sources.get(request) or self.old.sources.get(remote.request(remote.revealed(source), mirrors))
+        question = (digest(source), recipe_folder)
+        head = self.shared.once(("head", question), lambda: remote.own_head(source, recipe_folder))
+        if pinned and head and head != pinned.digest and self.shared.mode != "frozen":
+            if self.shared.mode == "locked":  # committing the lock moves HEAD, so this cannot be an error
+                self.progress(f"building the locked commit {pinned.digest[:12]}, though HEAD is at {head[:12]}")
+            else:
+                pinned = None
         if not (pinned and remote.is_as_expected(source, pinned)):
             self._allow("the `expected_commit` of a source" if pinned else "one of its sources")
-            question = (digest(source), recipe_folder)
             pinned = self.shared.once(question, lambda: remote.pin(source, recipe_folder, mirrors, self.progress))
+        elif "git" in source and pinned.tags is None:
+            # The key takes today's tags. So does the lock where it may change, and it is not out of date if not.
+            pinned = self.shared.once(
+                (question, pinned.digest), partial(remote.with_tags, source, pinned, recipe_folder)
+            )
         self.entry.sources[request] = pinned
         return pinned
 

@@ -1,31 +1,21 @@
-"""Git sources, locked to a commit."""
+"""Git sources, locked to a commit and the tags in its history."""
 
 import os
 import re
 import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.base import process
 from pipeline.base.cache import cache_dir, made_once
-from pipeline.base.errors import ConfigError, NetworkError, PipelineError
+from pipeline.base.errors import ConfigError
 from pipeline.base.files import digest, remove
+from pipeline.base.gitcommand import attempt, git
 from pipeline.base.secrets import public_url, redact
 
-# git sets these for its hooks. Left in place, they would point every command at the hook's repository.
-_OF_ANOTHER_REPOSITORY = re.compile(
-    r"GIT_(DIR|COMMON_DIR|(IMPLICIT_)?WORK_TREE|INDEX_FILE|PREFIX|NAMESPACE|\w*OBJECT_DIRECTOR\w+|\w+_PATHSPECS)"
-)
-# A commit gives the same files whatever the user's settings, and nothing changes the clone once it is sealed.
-_SETTINGS = (
-    "core.autocrlf=false",
-    "core.eol=lf",
-    f"core.attributesFile={os.devnull}",
-    f"core.hooksPath={os.devnull}",
-    "core.fsmonitor=false",
-    "gc.auto=0",
-    "maintenance.auto=false",
-)
+_EVERYTHING = ("+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*")
 
 
 class Options(NamedTuple):
@@ -35,45 +25,84 @@ class Options(NamedTuple):
     """How many commits of history to keep. All, if it is not above 0."""
 
 
-def git_environ() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not _OF_ANOTHER_REPOSITORY.fullmatch(name)}
-
-
 def resolve(url: str, revision: str) -> str:
     """The commit that a branch, a tag or a hash stands for now."""
     if re.fullmatch(r"[0-9a-f]{40}", revision):
         return revision
-    listed = _git("ls-remote", "--", url, revision, f"{revision}^{{}}")
+    listed = git("ls-remote", "--", url, revision, f"{revision}^{{}}")
     refs: dict[str, str] = {name: commit for commit, name in re.findall(r"(?m)^([0-9a-f]{40})\t(.*)$", listed)}
     for name in (revision, f"refs/tags/{revision}", f"refs/heads/{revision}"):
         if commit := refs.get(f"{name}^{{}}") or refs.get(name):
             return commit
     if not re.fullmatch(r"[0-9a-f]{4,}", revision):
         raise ConfigError(redact(f"{public_url(url)} has no branch or tag '{revision}'"))
-    return _git("rev-parse", "HEAD", cwd=checkout(url, revision, Options(submodules=False))).strip()
+    with _history(url) as history:
+        return git("rev-parse", "--verify", f"{revision}^{{commit}}", cwd=history).strip()
 
 
-def checkout(url: str, commit: str, options: Options) -> Path:
-    """A cached clone at `commit`."""
+def tags_of(url: str, commit: str) -> dict[str, str]:
+    """The tags in the history of `commit` now, with all that `git describe` weighs: see `LockedSource.tags`."""
+    listed = git("ls-remote", "--tags", "--", url)
+    # An annotated tag comes twice, the second time with its commit.
+    commits = {name: target for target, name in re.findall(r"(?m)^(\w{40})\trefs/tags/([^^\n]+)", listed)}
+    if not commits:
+        return {}
+    with _history(url) as history:
+        if attempt("cat-file", "-e", commit, cwd=history) is None:  # it is on no branch
+            git("fetch", "--quiet", "origin", commit, cwd=history)
+        fields = "--format=%(refname) %(objecttype) %(taggerdate:unix)"
+        found = git("for-each-ref", f"--merged={commit}", fields, "refs/tags", cwd=history)
+    return {
+        name: f"{commits[name]} {time or 0}" if kind == "tag" else commits[name]
+        for name, kind, time in re.findall(r"(?m)^refs/tags/(\S+) (\w+) ?(\d*)", found)
+        if name in commits
+    }
+
+
+def checkout(url: str, commit: str, options: Options, tags: Mapping[str, str] | None = None) -> Path:
+    """A cached clone at `commit`. It has `tags` and no other ref, whatever the repository has today."""
 
     def clone(target: Path) -> None:
-        shallow = [f"--depth={options.depth}"] if options.depth > 0 else []
-        everything = ["--no-local", "--no-single-branch", "--origin=origin", "--template="]
-        _git("clone", "--quiet", "--no-checkout", *everything, *shallow, "--", url, str(target))
-        if shallow and not _succeeds("fetch", "--quiet", *shallow, "origin", commit, cwd=target):
-            _git("fetch", "--quiet", "--unshallow", cwd=target)  # not every server hands out a single commit
-        if not _succeeds("cat-file", "-e", commit, cwd=target):
-            _git("fetch", "--quiet", "origin", commit, cwd=target)
-        _git("checkout", "--quiet", "--detach", commit, cwd=target)
+        git("init", "--quiet", str(target))
+        git("remote", "add", "--", "origin", url, cwd=target)
+        _fetch(commit, options.depth, target)
+        git("checkout", "--quiet", "--detach", commit, cwd=target)
         if options.submodules:
             local = ["-c", "protocol.file.allow=always"] if is_local(url) else []  # as conda-build allows
-            _git(*local, "submodule", "update", "--quiet", "--init", "--recursive", cwd=target)
+            git(*local, "submodule", "update", "--quiet", "--init", "--recursive", cwd=target)
         if options.lfs:
             _pull_large_files(target)
-        _forget_addresses(target / ".git")
+        for config in [target / ".git/config", *target.glob(".git/modules/**/config")]:
+            if config.with_name("objects").is_dir():
+                _forget_origin(config)
+        _write_tags(tags or {}, target)
 
-    name = commit if len(commit) == 40 else [public_url(url), commit]  # a short name is unique in one repository only
-    return made_once(cache_dir("sources", "git", digest([name, options])[:24]), clone)
+    return made_once(cache_dir("sources", "git", digest([commit, options, tags or {}])[:24]), clone)
+
+
+@contextmanager
+def _history(url: str) -> Iterator[Path]:
+    """A fresh clone, of commits alone where the server can leave the files out."""
+    with tempfile.TemporaryDirectory() as folder:
+        git("clone", "--quiet", "--bare", "--no-local", "--filter=tree:0", "--", url, folder)
+        yield Path(folder)
+
+
+def _fetch(commit: str, depth: int, clone: Path) -> None:
+    fetch = ("fetch", "--quiet", "--no-tags", "--update-shallow")  # a CI checkout is often shallow
+    if attempt(*fetch, *([f"--depth={depth}"] if depth > 0 else []), "origin", commit, cwd=clone) is None:
+        git(*fetch, "origin", *_EVERYTHING, cwd=clone)  # not every server hands out a single commit
+
+
+def _write_tags(tags: Mapping[str, str], clone: Path) -> None:
+    """They are made anew, so that a lock still builds after a tag such as `nightly` has moved."""
+    history, commands = set(git("rev-list", "HEAD", cwd=clone).split()), []
+    for name, (commit, _, time) in ((name, target.partition(" ")) for name, target in tags.items()):
+        if commit in history:  # a depth may have cut it off
+            annotated = f"tag {name}\nfrom {commit}\ntagger pipeline <> {time} +0000\ndata 0\n"
+            commands.append(annotated if time else f"reset refs/tags/{name}\nfrom {commit}\n\n")
+    if commands:
+        git("fast-import", "--quiet", cwd=clone, send="".join(commands) + "done\n")
 
 
 def is_local(url: str) -> bool:
@@ -82,10 +111,10 @@ def is_local(url: str) -> bool:
 
 def _pull_large_files(clone: Path) -> None:
     for repository in [dot_git.parent for dot_git in clone.rglob(".git")]:
-        if _succeeds("grep", "--quiet", "filter=lfs", "--", "*.gitattributes", cwd=repository):
+        if attempt("grep", "filter=lfs", "--", "*.gitattributes", cwd=repository):
             path = _path_with_git_lfs()
-            _git("lfs", "install", "--local", "--skip-repo", cwd=repository, PATH=path)
-            _git("lfs", "pull", "--include=", "--exclude=", cwd=repository, PATH=path)
+            git("lfs", "install", "--local", "--skip-repo", cwd=repository, PATH=path)
+            git("lfs", "pull", "--include=", "--exclude=", cwd=repository, PATH=path)
 
 
 def _path_with_git_lfs() -> str:
@@ -95,28 +124,10 @@ def _path_with_git_lfs() -> str:
     return os.pathsep.join([*os.get_exec_path(), *own])
 
 
-def _forget_addresses(git_folder: Path) -> None:
-    """An address may hold a password, which a submodule's relative address inherits. The build can read `.git`."""
-    for config in [git_folder / "config", *git_folder.glob("modules/**/config")]:
-        if config.with_name("objects").is_dir():
-            text = config.read_bytes()
-            config.write_bytes(re.sub(rb'(?m)^\[lfs ".*\n(\s.*\n)*|^\s*url = .*\n', b"", text))
-            for name in ("logs", "FETCH_HEAD", "lfs/logs"):
-                remove(config.parent / name)
-
-
-def _succeeds(*arguments: str, cwd: Path) -> bool:
-    try:
-        _git(*arguments, cwd=cwd)
-    except NetworkError:
-        return False
-    return True
-
-
-def _git(*arguments: str, cwd: Path | None = None, **variables: str) -> str:
-    settings = (word for setting in _SETTINGS for word in ("-c", setting))
-    environ = git_environ() | {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1"} | variables
-    try:
-        return process.run(["git", *settings, *arguments], cwd=cwd, env=environ).output
-    except PipelineError as error:
-        raise NetworkError(str(error)) from None
+def _forget_origin(config: Path) -> None:
+    """The build can read `.git`. Its refs are in no lock, and an address may hold a password."""
+    config.write_bytes(re.sub(rb'(?m)^\[lfs ".*\n(\s.*\n)*|^\s*url = .*\n', b"", config.read_bytes()))
+    for name in ("logs", "FETCH_HEAD", "lfs/logs", "packed-refs", "refs"):
+        remove(config.parent / name)
+    (config.parent / "refs/tags").mkdir(parents=True)
+    (config.parent / "refs/tags/.keep").touch()  # a copy may leave out an empty folder, and git needs `refs`

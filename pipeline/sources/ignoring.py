@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from pipeline.base.errors import ConfigError, Problem
-from pipeline.sources.git import git_environ
+from pipeline.base.gitcommand import git_environ
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

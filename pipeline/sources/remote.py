@@ -77,11 +77,24 @@ def pin(source: Document, recipe_folder: Path, mirrors: Sequence[SourceMirror], 
     raise ConfigError(Problem(message, recipe_folder))
 
 
+def with_tags(source: Document, pinned: LockedSource, recipe_folder: Path) -> LockedSource:
+    return LockedSource("git", pinned.digest, tags=git.tags_of(_git_url(source, recipe_folder), pinned.digest))
+
+
+def own_head(source: Document, recipe_folder: Path) -> str | None:
+    """The current commit, if the source is the repository that holds the recipe and names no revision."""
+    if "git" not in source or source.get("rev", "HEAD") != "HEAD" or source.get("expected_commit"):
+        return None
+    url = _git_url(source, recipe_folder)
+    is_own = recipe_folder.resolve().is_relative_to(url.removesuffix("/.git")) and Path(url).is_dir()
+    return git.resolve(url, "HEAD") if is_own else None
+
+
 def fetch(source: Document, pinned: LockedSource, recipe_folder: Path, progress: Progress) -> Path:
     """The cached archive or folder."""
     if "git" in source:
         options = git.Options(source.get("submodules", True), source.get("lfs", False), source.get("git_depth", 0))
-        return git.checkout(_git_url(source, recipe_folder), pinned.digest, options)
+        return git.checkout(_git_url(source, recipe_folder), pinned.digest, options, pinned.tags)
     if pinned.mirror_folder is None:
         archive = _archive(urls(source), pinned.digest, progress)
         fields.verify_hashes(source, archive, public_url(urls(source)[0]), but="sha256")
@@ -111,7 +124,7 @@ def _pin_commit(source: Document, recipe_folder: Path) -> LockedSource:
             f"{revision} of {public_url(source['git'])} is at {pinned.digest}, but `expected_commit` is "
             f"{source['expected_commit']}: find out why, and then correct the recipe"
         )
-    return pinned
+    return with_tags(source, pinned, recipe_folder)
 
 
 def _other_hash(source: Document) -> str | None:

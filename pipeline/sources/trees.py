@@ -26,12 +26,16 @@ def scan(
     only: Filter = Filter(),  # noqa: B008 - it is immutable
     leave_out: Callable[[Path], bool] = lambda _: False,
 ) -> Tree:
-    """Describe a file or a folder. Without `rules`, the `.gitignore` files in and below it count."""
+    """Describe a file or a folder. Without `rules`, the `.gitignore` files in and below it count.
+
+    With neither `rules` nor `gitignore`, every file is taken: a checkout that goes to a worker needs its `.git`.
+    """
     _require_text(str(root), root)
     if not root.is_dir():
         return Tree(str(root.parent), {root.name: describe(root)}, single_file=True)
+    never = _NEVER if rules or gitignore else ()
     rules = rules or (rules_of(root, None) if gitignore else Everything())
-    return Tree(str(root), dict(_Walk(only, leave_out, ((root.resolve(), ""),)).entries(root, "", rules)))
+    return Tree(str(root), dict(_Walk(only, leave_out, never, ((root.resolve(), ""),)).entries(root, "", rules)))
 
 
 def describe(file: Path) -> str:
@@ -58,6 +62,7 @@ def copy(tree: Tree, target: Path) -> None:
 class _Walk(NamedTuple):
     only: Filter
     leave_out: Callable[[Path], bool]
+    never: tuple[str, ...]
     roots: tuple[tuple[Path, str], ...]
     """The tree's folder and those that links have led to, each with the start of the names in it."""
 
@@ -67,7 +72,7 @@ class _Walk(NamedTuple):
             yield _require_text(prefix.rstrip("/"), folder), "folder:"
         for path in paths:
             name, is_folder = prefix + path.name, path.is_dir()
-            if path.name in _NEVER or not rules.counts(path, is_folder):
+            if path.name in self.never or not rules.counts(path, is_folder):
                 continue
             is_link = path.is_symlink()
             stays_link = is_link and self._stays_link(path, name)

@@ -8,6 +8,7 @@ import msgspec
 from pipeline.base.errors import PipelineError
 from pipeline.config.recipes import Recipe
 from pipeline.engines.metayaml.builders import Builder
+from pipeline.engines.metayaml.checkouts import first_checkout
 from pipeline.engines.metayaml.renders import Renders
 from pipeline.engines.protocol import Watcher, Workspace
 from pipeline.isolation.launch import Launch, python_module
@@ -58,6 +59,7 @@ class CondaBuild:
             "documents": job.rendered.documents,
             "declarations": {output.name: job.declaration(output) for output in job.outputs},
             "sources": [source["path"] for sources in workspace.sources.values() for source in sources],
+            "checkout": first_checkout(workspace),
             "environments": environments,
             "channels": workspace.channels,
             "channel_names": [channel.name for channel in job.channels],

@@ -1,6 +1,7 @@
 """Builds one cell with conda-build, from the workspace that the pipeline has laid out."""
 
 import os
+import shlex
 import subprocess
 import sys
 import traceback
@@ -29,12 +30,15 @@ def build(request: Document, only_prepare: bool) -> None:
     Environments(request).take_over()
     packaging.set_up(request)
     sources.provide(request["sources"])
-    _run_scripts_with(request["variables"], secrets, request["placeholders"])
+    of_git = sources.git_variables(request["checkout"])
+    _run_scripts_with(request["variables"], of_git, secrets, request["placeholders"])
     try:
         ((meta, download, reparse),) = render.render_recipe(request["recipe"], config, bypass_env_check=True)
         conda_build.build(meta, {}, None, download, reparse, notest=True, provision_only=only_prepare)
         if only_prepare and sys.platform != "win32":  # it writes none for a recipe with no script of its own
-            conda_build.write_build_scripts(meta, "true", "")
+            set_up = Path(conda_build.write_build_scripts(meta, "true", "")[1])
+            exports = (f"export {name}={shlex.quote(value)}\n" for name, value in of_git.items())
+            set_up.write_text("".join(exports) + set_up.read_text())
     except Exception as error:
         sys.exit(_explained(error))
 
@@ -49,7 +53,9 @@ def _config(request: Document) -> Any:
     return mambabuild.prepare(**options, channel=request["channels"], override_channels=True)
 
 
-def _run_scripts_with(variables: dict[str, str], secrets: dict[str, str], placeholders: dict[str, str]) -> None:
+def _run_scripts_with(
+    variables: dict[str, str], defaults: dict[str, str], secrets: dict[str, str], placeholders: dict[str, str]
+) -> None:
     @around(environ, "get_dict")
     def _(original: Any, *arguments: Any, **options: Any) -> Document:
         """conda-build writes these into a script between double quotes, where the shell would expand them."""
@@ -58,7 +64,7 @@ def _run_scripts_with(variables: dict[str, str], secrets: dict[str, str], placeh
     def run(argv: list[str], env: Document, cwd: str | None = None, **_: Any) -> None:
         """conda-build's own polls the script every few seconds, to measure its folder."""
         _say(_PHASE_MARK + "build")
-        full = variables | {name: str(value) for name, value in env.items() if value is not None} | secrets
+        full = defaults | variables | {name: str(value) for name, value in env.items() if value is not None} | secrets
         for placeholder, holder in placeholders.items():  # an output's script may be Python, which reads no BASH_ENV
             full = {name: value.replace(placeholder, secrets[holder]) for name, value in full.items()}
         subprocess.run(argv, env=full, cwd=cwd, check=True)

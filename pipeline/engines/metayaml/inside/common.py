@@ -33,7 +33,9 @@ def nothing(*_: object, **__: object) -> None:
 def set_up() -> None:
     variants.DEFAULT_VARIANTS.update(_DEFAULTS)
     variants.find_config_files = lambda *_, **__: []  # the cell already holds them, merged
-    environ.get_git_info = lambda *_: {}  # a source's history is no input, and is not there when keys are made
+    # A source's history is not there when a recipe is rendered. The scripts get these from `sources.git_variables`.
+    environ.get_git_info = lambda *_: {}
+    environ.verify_git_repo = nothing
     for name in (
         "conda_build.config",
         "conda_build.metadata",

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from conda_build import metadata, source, utils
+from conda_build import environ, metadata, source, utils
 
 from .common import Document, around
 from .failures import RecipeError
@@ -63,6 +63,18 @@ def provide(paths: list[str]) -> None:
         written = [each for each in meta.get_section("source") if each]
         local.meta["source"] = [_local(each, Path(path)) for each, path in zip(written, paths, strict=True)]
         return original(local)
+
+
+def git_variables(checkout: Document | None) -> dict[str, str]:
+    """What conda-build tells a script about the first source, made from the pipeline's description of it."""
+    if not checkout:
+        return {}
+    found = {"GIT_FULL_HASH": checkout["commit"], "GIT_DESCRIBE_HASH": f"g{checkout['short']}"}
+    if description := checkout["description"]:
+        tag, number, short = description.rsplit("-", 2)
+        found |= {"GIT_DESCRIBE_TAG": tag, "GIT_DESCRIBE_NUMBER": number, "GIT_BUILD_STR": f"{number}_{short}"}
+        found["GIT_DESCRIBE_TAG_PEP440"] = str(environ.get_version_from_git_tag(description))
+    return found
 
 
 def _local(written: Document, path: Path) -> Document:
