@@ -1,4 +1,4 @@
-"""conda-build and boa, each in an environment of its own, and the way to run `inside` there."""
+"""conda-build and boa, each in an environment of its own, and the way to run `in_builder_env` there."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 class Builder(NamedTuple):
     name: str
     versions: tuple[tuple[str, str], ...]
-    """Exact, since they are part of every input key, and since `inside` knows these versions' functions."""
+    """Exact, since they are part of every input key, and since `in_builder_env` knows these versions' functions."""
 
     @property
     def version(self) -> str:
@@ -39,7 +39,7 @@ class Builder(NamedTuple):
         prefix, folder = self.prefix(), launch.folder
         python = prefix / ("python.exe" if sys.platform == "win32" else "bin/python")
         write_json(file := folder / "request.json", {"engine": self.name, "folder": str(folder), **request})
-        command = (python, "-Esu", "-X", "utf8", "-m", "inside", action, file)
+        command = (python, "-Esu", "-X", "utf8", "-m", "in_builder_env", action, file)
         launch = launch.starting(*command, readable=[prefix], variables={"CONDA_PKGS_DIRS": str(folder / "pkgs")})
         return replace(launch, cwd=HERE).run(on_line, engine=True)
 

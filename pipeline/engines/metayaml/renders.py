@@ -36,7 +36,7 @@ class Failure(Struct, frozen=True):
 
 
 class Answer(Struct, frozen=True):
-    """What `inside.rendering` says of one cell. A skipped cell has no outputs."""
+    """What `in_builder_env.rendering` says of one cell. A skipped cell has no outputs."""
 
     staging: tuple[Step, ...] = ()
     outputs: tuple[Output, ...] = ()
@@ -119,7 +119,7 @@ def _hash(path: Path) -> str:
 
 @cache
 def _own_code() -> list[str]:
-    return [sha256_file(path) for path in sorted(HERE.glob("inside/*.py"))]
+    return [sha256_file(path) for path in sorted(HERE.glob("in_builder_env/*.py"))]
 
 
 def _directives(recipe: Recipe, platform: str) -> dict[str, Any]:

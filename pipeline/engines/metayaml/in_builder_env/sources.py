@@ -8,8 +8,9 @@ from urllib.parse import unquote, urlsplit
 
 from conda_build import environ, metadata, source, utils
 
-from .common import Document, around
+from .common import Document
 from .failures import RecipeError
+from .patches import around
 
 _HASHES = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512")
 _CONTENT_HASHES = ("content_sha256", "content_sha384", "content_sha512")

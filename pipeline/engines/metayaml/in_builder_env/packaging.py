@@ -10,7 +10,8 @@ from typing import Any
 
 from conda_build import build, metadata, post, source
 
-from .common import Document, around
+from .common import Document
+from .patches import around
 
 _ASK_PYTHON = """$(python -c 'import sysconfig; print(sysconfig.{})')"""
 _TEST_VARIABLES = {

@@ -1,4 +1,4 @@
-"""`python -m inside render|build|debug REQUEST`"""
+"""`python -m in_builder_env render|build|debug REQUEST`"""
 
 import json
 import sys

@@ -8,7 +8,8 @@ from typing import Any
 
 from conda_build import jinja_context, utils
 
-from .common import Document, around
+from .common import Document
+from .patches import around
 
 _MARK = re.compile(r"(\S+) ==0\+pin(\d+)(?: (\S+))?")
 _WINDOWS_PATHS = ("LIBRARY_PREFIX", "LIBRARY_BIN", "LIBRARY_INC", "LIBRARY_LIB", "SCRIPTS")

@@ -11,7 +11,8 @@ from conda.models.match_spec import MatchSpec
 from conda.models.records import PackageRecord
 from conda_build import build, environ, render, utils
 
-from .common import Document, around, nothing
+from .common import Document
+from .patches import around, nothing
 
 _BYTECODE = re.compile(r"__pycache__[/\\]([^./\\]+)\.[^/\\]*pyc$")
 

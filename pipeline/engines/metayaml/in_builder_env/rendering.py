@@ -2,17 +2,15 @@
 
 import graphlib
 import hashlib
-import json
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
-import jinja2
 from conda_build import create_test, metadata, utils, variants
 from conda_build.config import Config
 
-from . import common, documents, failures, templates
+from . import common, documents, failures, patches, templates
 from .common import Document
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
@@ -23,9 +21,9 @@ _UNKNOWN_HASH = "h1234567"
 def render_all(request: Document) -> Document:
     folder = Path(request["recipe"])
     os.chdir(folder)
-    common.set_up()
+    patches.set_up()
     templates.set_up()
-    _decode_as_saved(folder / "meta.yaml")
+    patches.decode_as_saved(folder / "meta.yaml")
     create_test.on_win = request["platform"].startswith("win")
     opened: set[str] = set()
     reads: dict[str, str] = {}
@@ -55,22 +53,6 @@ def render_all(request: Document) -> Document:
             document["conda_build"] |= {"directives": request["directives"], "reads": outside}
         reads |= {name: _hash(Path(name)) for name in opened - reads.keys()}
     return {"reads": reads, "cells": cells}
-
-
-def _decode_as_saved(recipe: Path) -> None:
-    """conda-build and its Jinja take all for UTF-8. A build needs none of this: its copy of the recipe is that."""
-
-    @common.around(Path, "read_text")
-    def _(original: Any, path: Path, *arguments: Any, **options: Any) -> Any:
-        if path.parent != recipe.parent:
-            return original(path, *arguments, **options)
-        return original(path, json.detect_encoding(path.read_bytes()))
-
-    @common.around(jinja2.FileSystemLoader, "get_source")
-    def _(original: Any, loader: Any, environment: Any, name: str) -> Any:
-        return (recipe.read_text(), str(recipe), None) if name == recipe.name else original(loader, environment, name)
-
-    metadata.read_meta_file = lambda path: Path(path).read_text()
 
 
 def _hash(path: Path) -> str:
