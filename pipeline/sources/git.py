@@ -82,9 +82,9 @@ def checkout(url: str, commit: str, options: Options, tags: Mapping[str, str] | 
 
 @contextmanager
 def _history(url: str) -> Iterator[Path]:
-    """A fresh clone, of commits alone where the server can leave the files out."""
+    """A fresh clone. With a `--filter`, git 2.39 starts fetches without end if the repository is shallow."""
     with tempfile.TemporaryDirectory() as folder:
-        git("clone", "--quiet", "--bare", "--no-local", "--filter=tree:0", "--", url, folder)
+        git("clone", "--quiet", "--bare", "--no-local", "--", url, folder)
         yield Path(folder)
 
 
