@@ -110,6 +110,8 @@ def state_of(project, name):
 def test_a_suite_passes_and_then_catches_a_wrong_kernel(real, feature):
     job = real.build("--variant", feature)[f"rust-backend-{feature}"]
     assert (job["tests"]["host"], job["tests"]["gpu"]) == ("passed", "passed")
+    (receipt,) = state_of(real, f"rust-backend-{feature}").receipts
+    assert receipt.device.software and "passed" not in [case.outcome for case in receipt.control]
     assert any("/anyhow-" in name and name.endswith("LICENSE-MIT") for name in unpacked(job["packages"][0]))
 
     kernel = {"vulkan": "multiply.comp", "sycl": "multiply.cpp"}[feature]
