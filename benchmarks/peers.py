@@ -40,9 +40,9 @@ def planned(project: Project, selection: Selection = Selection()) -> list[Job]: 
     for job in jobs:
         if job.problem:
             raise RuntimeError(f"{job.id}: {job.problem}")
-        for name, pins in job.environments.items():
-            if not name.endswith("/gpu"):
-                installing.download([pin for pin in pins if pin.sha256], job.channels)
+        for environment in job.environments:
+            if environment.role != "gpu":
+                installing.download(environment.downloads, job.channels)
     return jobs
 
 
@@ -79,7 +79,7 @@ class Peers:
         folder = Path(mkdtemp(dir=self.folder))
         channels = ["--override-channels", "--channel", "conda-forge"]
         env = {"CONDA_CHANNELS": "conda-forge", "CONDA_REGISTER_ENVS": "false", "CONDA_NUMBER_CHANNEL_NOTICES": "0"}
-        for pins in {job.environments[f"{job.outputs[0].name}/{kind}"] for job in jobs for kind in ("build", "host")}:
+        for pins in {each.pins for job in jobs for each in job.environments if each.is_for_building}:
             specs = ["=".join(pin.triple) for pin in pins]
             timed(
                 [conda, "create", "--yes", "--download-only", "--prefix", folder / "none", *channels, *specs], env=env
