@@ -114,7 +114,7 @@ def test_credentials_reach_no_package_lock_or_log(app, form):
     secret = "s3cr3t-of-the-channel"
     app.env |= {"CHANNEL_KEY": secret, "PIP_INDEX_URL": "http://user:s3cr3t-of-the-index@127.0.0.1:9/simple"}
     app.edit("recipes/app/build.sh", "cat ", 'echo "$PIP_INDEX_URL" >&2; [[ $PIP_INDEX_URL == *:9/simple ]]; cat ')
-    app.edit("recipes/app/recipe.yaml", "requirements:", "extra: {pipeline: {network: true}}\nrequirements:")
+    app.edit("recipes/app/recipe.yaml", "tests:", "extra: {pipeline: {network: true}}\ntests:")
     with serving(app.channel.root.parent, password=secret) as url:
         channel = form.format(secret="${CHANNEL_KEY}", host=url.removeprefix("http://"))
         app.write("pyproject.toml", f'[tool.pipeline]\nchannels = ["{channel}"]')
