@@ -49,7 +49,7 @@ def hook(
     (folder / "settings.json").write_text(json.dumps(settings._asdict()))
     install = shlex.join(command(sys.executable, "install", str(folder / "settings.json")))
     # The engine runs bash for other ends too, such as packages' link scripts.
-    return f'if [ -n "${{BUILD_PREFIX:-}}" ]; then eval "$(SRC_DIR="${{SRC_DIR:-$PWD}}" {install})"; fi\n'
+    return f'if [ -n "${{BUILD_PREFIX:-}}" ]; then SRC_DIR="${{SRC_DIR:-$PWD}}" {install} || true; fi\n'
 
 
 def stats(job_dir: Path, *, finished: bool = True) -> CompileStats:

@@ -11,11 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from pipeline.base.cache import cache_dir
-from pipeline.base.errors import ConfigError, PipelineError
+from pipeline.base.errors import PipelineError
 from pipeline.base.files import atomic
-from pipeline.base.secrets import public_url, redact
+from pipeline.base.secrets import redact
 from pipeline.storage.folder import Folder
-from pipeline.storage.opening import is_storage, open_storage
+from pipeline.storage.opening import open_storage
 from pipeline.storage.protocol import Storage
 
 if sys.version_info >= (3, 14):
@@ -27,6 +27,7 @@ _FORMAT = "v2"
 """Changes whenever results that an earlier version stored must not be used."""
 _SHARED = f"pipeline-compiles/{_FORMAT}"
 _OWN_FILE = re.compile(r"[0-9a-f]{64}|\.[0-9a-f]+\.partial")
+_MOST_FAILED_UPLOADS = 3
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -48,6 +49,8 @@ class _Entries:
         return entry
 
     def write(self, name: str, data: bytes) -> None:
+        with suppress(OSError):
+            (self.root / name).rmdir()  # an empty folder in the entry's place
         # It does not wait for the disk: an entry that a power cut damages fails its checksum.
         with atomic(self.root / name) as partial:
             partial.write_bytes(data)
@@ -92,16 +95,12 @@ class Store:
     """A part that fails costs time, and fails no build. `problem` then says what went wrong."""
 
     def __init__(self, size: str, shared: str) -> None:
-        if not is_storage(shared) or public_url(shared) != shared or shared == "s3://":
-            raise ConfigError(
-                f"the shared compile cache must be a folder or s3://bucket/prefix, not '{public_url(shared)}'"
-            )
         limit = int(size[:-1]) << 10 * ("KMGT".index(size[-1]) + 1)
         self.problem = ""
         self._address = shared
         self._local = _Entries(cache_dir("compiles", _FORMAT), limit)
         self._shared: _Entries | _Bucket | None = None
-        self._shares_new_results = True
+        self._failed_uploads = 0
         if shared:
             try:
                 storage = open_storage(shared)
@@ -122,12 +121,15 @@ class Store:
     def put(self, key: str, content: bytes) -> None:
         packed = zstd.compress(content, 1)
         self._write_local(key, entry := _checksum(key, packed) + packed)
-        if (shared := self._shared) and self._shares_new_results:
+        if (shared := self._shared) and self._failed_uploads < _MOST_FAILED_UPLOADS:
             try:
                 shared.write(_name(key), entry)
+                self._failed_uploads = 0
             except (PipelineError, OSError) as error:
-                self._shares_new_results = False
-                self._report("was not written to", error)
+                # Each failure of a bucket takes its retries' time. A folder's is quick, and may concern one entry.
+                self._failed_uploads += isinstance(shared, _Bucket)
+                ended = self._failed_uploads >= _MOST_FAILED_UPLOADS
+                self._report("was not written to" + " for the rest of the run" * ended, error)
 
     def trim(self) -> None:
         for part in filter(None, (self._local, self._shared)):
@@ -145,10 +147,15 @@ class Store:
         try:
             self._local.write(_name(key), entry)
         except OSError as error:
-            self.problem = f"the compile cache was not written to: {error}"
+            self.problem = f"the compile cache {self._local.root} was not written to: {_reason(error)}"
 
     def _report(self, what: str, error: Exception) -> None:
-        self.problem = redact(f"the shared compile cache {self._address} {what}: {error}")[:400]
+        self.problem = redact(f"the shared compile cache {self._address} {what}: {_reason(error)}")[:400]
+
+
+def _reason(error: Exception) -> str:
+    """Without the entry's name, so that one cause makes one note."""
+    return getattr(error, "strerror", None) or str(error)
 
 
 def _name(key: str) -> str:

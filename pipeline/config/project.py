@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 
 from pipeline.base.errors import ConfigError, Problem, unknown
 from pipeline.base.files import read_text
+from pipeline.base.secrets import public_url
 from pipeline.model.package import DeviceKind
 
 RECIPE_FILES = ("recipe.yaml", "meta.yaml")
@@ -30,9 +31,16 @@ class SourceMirror(Table, frozen=True):
 
 
 class CompileCacheSettings(Table, frozen=True):
-    size: Annotated[str, Meta(pattern=r"^\d+[KMGT]$")] = "20G"
+    size: str = "20G"
     shared: str = ""
     """A folder or `s3://bucket/prefix` that a team shares."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[0-9]+[KMGT]", self.size):
+            raise ValueError('size must be a whole number and K, M, G or T, such as "20G"')
+        is_address = re.fullmatch(r"file://.+|s3://[\w.-]+(/.*)?", self.shared)
+        if ("://" in self.shared and not is_address) or public_url(self.shared) != self.shared:
+            raise ValueError("shared must be a folder or s3://bucket/prefix, with no credentials in it")
 
 
 _Name = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]

@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from pipeline.base import secrets
-from pipeline.base.errors import ConfigError
 from pipeline.compilecache.shim.preprocessed import stabilise
 from pipeline.compilecache.store import Store
 from support.channel_kit import S3_KEYS, minio, new_bucket
@@ -117,7 +116,7 @@ def test_a_result_that_holds_a_secret_is_not_stored(endpoint, job, monkeypatch):
     cell = job("a", {"a.c": "const char* key = KEY;"}).run(endpoint, script)
     assert (cell.counts, cell.stats.notes) == (
         (0, 0),
-        ("1 compile did not reach the cache: its result holds a secret",),
+        ("1 compile did not reach the cache: its options, source or result hold a secret",),
     )
 
 
@@ -272,8 +271,6 @@ def test_a_shared_cache_that_cannot_be_used_is_named(private_cache, job, tmp_pat
         cell = job("a", FILES).run(running, BUILD)
     assert cell.counts == (0, 1)
     assert "was not used" in cell.stats.notes[0]
-    with pytest.raises(ConfigError, match="s3://bucket/prefix"), serving("ftp://127.0.0.1/cache"):
-        pass
 
 
 PATHS = st.sampled_from(["/job/work/a.h", "/job/host/include/b.h", "/usr/include/c.h"])

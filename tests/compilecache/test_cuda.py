@@ -134,6 +134,8 @@ def test_cells_with_the_same_files_preprocess_them_once(endpoint, job):
     ("command", "named"),
     [
         ("nvcc --keep", "--keep"),
+        ("nvcc -MMD", "-MMD"),
+        ("nvcc -DSKIP=$((${#SRC_DIR} + 1)) -include $SRC_DIR/named.h", "__FILE__"),
         ("NVCC_APPEND_FLAGS=--keep nvcc", "--keep"),
         ("echo -Xptxas --legacy-bar-warp-wide-behavior > more; nvcc --options-file more", "-Xptxas --legacy-bar"),
         ("nvcc -Xcompiler -O2,-fstack-usage", "-fstack-usage"),
@@ -141,7 +143,8 @@ def test_cells_with_the_same_files_preprocess_them_once(endpoint, job):
     ],
 )
 def test_what_is_not_understood_is_compiled_and_named(endpoint, job, command, named):
-    cell = job("a", FILES).run(endpoint, f"{command} -I$PREFIX/include -c k.cu; test -s k.o")
+    files = FILES | {"named.h": "const char* name = __FILE__;\n"}
+    cell = job("a", files).run(endpoint, f"{command} -I$PREFIX/include -c k.cu; test -s k.o")
     assert cell.counts == (0, 0)
     assert named in cell.stats.notes[0]
 

@@ -2,6 +2,9 @@
 
 # ruff: noqa: F401, F811 - fixtures are imported
 
+import pytest
+
+from pipeline.base import secrets
 from support.compile_jobs import endpoint, job, private_cache, toolbox
 from support.compile_samples import manifest
 
@@ -40,3 +43,26 @@ def test_an_option_that_is_not_understood_is_named(endpoint, job):
     cell = job("a", files).run(endpoint, "cargo rustc --offline -- -Cllvm-args=-inline-threshold=9")
     assert cell.counts == (0, 0)
     assert "the option -Cllvm-args -inline-threshold=9 is not understood" in cell.stats.notes[0]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mkdir .cargo; cp own.toml .cargo/config.toml; cargo",
+        "cargo --config $PWD/own.toml",
+        "CARGO_BUILD_RUSTC_WRAPPER=$PWD/wrap cargo",
+    ],
+)
+def test_a_projects_own_wrapper_runs(endpoint, job, command):
+    cell = job("a", {"Cargo.toml": manifest("a"), "src/lib.rs": "", "wrap": '#!/bin/sh\ntouch ran\nexec "$@"\n'})
+    cell.write({"own.toml": f'[build]\nrustc-wrapper = "{cell.work}/wrap"\n'})
+    cell.run(endpoint, f"chmod +x wrap; {command} check --offline; test -e ran")
+    assert "a rustc wrapper of its own" in cell.stats.notes[0]
+
+
+def test_a_crate_that_reads_a_secret_is_not_stored(endpoint, job, monkeypatch):
+    monkeypatch.setenv("KEY", value := "made-up-for-a-crate")
+    secrets.remember(value)
+    files = {"Cargo.toml": manifest("a"), "src/lib.rs": 'pub const FIRST: u8 = env!("KEY").as_bytes()[0];'}
+    cell = job("a", files).run(endpoint, f"KEY={value} cargo build --release --offline")
+    assert (cell.counts, "a secret" in cell.stats.notes[0]) == ((0, 0), True)

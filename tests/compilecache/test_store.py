@@ -10,6 +10,7 @@ import pytest
 from pipeline.base.cache import cache_dir
 from pipeline.compilecache.shim.wire import GET, PUT, SOCKET, receive, send, unix_socket
 from pipeline.compilecache.store import Store
+from pipeline.config.project import CompileCacheSettings
 from support.compile_jobs import serving
 
 A, B, C = (hashlib.sha256(name).hexdigest() for name in (b"a", b"b", b"c"))
@@ -80,3 +81,26 @@ def test_the_server_keeps_only_whole_results_under_real_keys():
         ask(PUT, B.encode(), b"content")
         assert (ask(GET, A.encode(), b""), ask(GET, B.encode(), b"")) == (b"", b"content")
     assert not Path(running.folder).exists()
+
+
+def test_an_entry_that_cannot_be_written_stops_no_other(tmp_path):
+    store = Store("1G", str(tmp_path / "team"))
+    store.put(A, b"old")
+    (shared,) = (tmp_path / "team").rglob(A)
+    shared.unlink()
+    (shared / "in the way").mkdir(parents=True)
+    store.put(A, b"a")
+    store.put(B, b"b")
+    assert "was not written to" in store.problem
+    assert list((tmp_path / "team").rglob(B))
+    (shared / "in the way").rmdir()
+    store.put(A, b"a")
+    assert shared.is_file()
+
+
+@pytest.mark.parametrize(
+    "setting", [{"size": "abc"}, {"shared": "s3://"}, {"shared": "ftp://127.0.0.1/a"}, {"shared": "s3://me:pw@bucket"}]
+)
+def test_a_bad_setting_is_refused_as_it_is_read(setting):
+    with pytest.raises(ValueError, match=f"{next(iter(setting))} must be"):
+        CompileCacheSettings(**setting)

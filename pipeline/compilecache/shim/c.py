@@ -5,11 +5,12 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.compilecache.shim import assembly, results
+from pipeline.compilecache.shim import assembly, remapping, results
 from pipeline.compilecache.shim.allowed import c as allowed
 from pipeline.compilecache.shim.allowed import not_understood
 from pipeline.compilecache.shim.job import STABLE_ROOT, Call, Job, NotACompile, Uncacheable, key, show
@@ -18,6 +19,8 @@ from pipeline.compilecache.shim.preprocessed import Preprocessed, layout_digest,
 _PROBE = re.compile(r"(^|/)(conftest\.\w+$|CMakeScratch/|CMakeTmp/|CMake\w+Compiler(Id|ABI)\.|meson-private/)")
 _QUESTIONS = {"-E", "-M", "-MM", "-###", "-fsyntax-only", "--dryrun", "-dryrun", "--version", "-", "/dev/null"}
 _CONDA_PREFIX_MAP = re.compile(rf"-fdebug-prefix-map=.*={STABLE_ROOT}(-prefix|/[^/]+)")
+_DESCRIPTOR = re.compile(r"/dev/(fd/|std|tty)|/proc/")
+_BEFORE_A_PATH = re.compile(r"^(@|-MF|-o|-.*[,=])")
 _SETTINGS_FILE = re.compile(r"(?:Reading specs from|Configuration file:) (.*)")
 _RESPONSE_WORD = re.compile(r"""(?:[^\s\\'"]|\\.|'(?:[^\\']|\\.)*'|"(?:[^\\"]|\\.)*")+""", re.DOTALL)
 _QUOTING = re.compile(r"""\\(.)|'((?:[^\\']|\\.)*)'|"((?:[^\\"]|\\.)*)\"""", re.DOTALL)
@@ -52,6 +55,16 @@ def require_compile(arguments: list[str], cwd: Path) -> None:
     compiles = "-c" in arguments or any(map(allowed.SOURCE.fullmatch, files))
     if not compiles or _QUESTIONS.intersection(arguments) or any(map(_PROBE.search, files)):
         raise NotACompile
+    for name in (_BEFORE_A_PATH.sub("", argument) for argument in arguments):
+        if _DESCRIPTOR.match(name) or _is_pipe(cwd / name):  # the cache runs the compiler more than once
+            raise Uncacheable("it reads or writes a pipe or a descriptor")
+
+
+def _is_pipe(path: Path) -> bool:
+    try:
+        return path.is_fifo()
+    except OSError:  # a long option is no file's name
+        return False
 
 
 def compile_object(job: Job, call: Call, scratch: Path) -> Compiled:
@@ -70,13 +83,10 @@ def compile_object(job: Job, call: Call, scratch: Path) -> Compiled:
         raise Uncacheable("CUDA is cached only when nvcc compiles it")
     compiler = _compiler(job, call)
     options = [option for option in options if option not in named and option != ["-c"]]
-    if flags & {"-MD", "-MMD"}:  # their defaults come from `-o`, which the preprocessor does not get
-        if not any(flag.startswith("-MF") for flag in flags):
-            options.append(["-MF", str(Path(output).with_suffix(".d"))])
-        if not any(flag.startswith(("-MT", "-MQ")) for flag in flags):
-            options.append(["-MQ", output])
+    options += _dependency_defaults(flags, output, compiler)
 
-    arguments = [*job.prefix_maps(), *(part for option in options for part in option)]
+    arguments = [part for option in options for part in option]
+    arguments[:0] = remapping.prefix_maps(job, arguments)
     # Without this option, gcc's preprocessor reads the header in whose place its compiler takes a precompiled one.
     source = _preprocess(
         job, call.with_arguments([*arguments, "-E", *([] if compiler.is_clang else ["-fpch-preprocess"])])
@@ -100,8 +110,27 @@ def compile_object(job: Job, call: Call, scratch: Path) -> Compiled:
         if _assembler_read(report, Path(sources[0]).name, source) if report else assembly.may_read_files(source.code):
             raise Uncacheable(assembly.REASON)
 
-    compile_ = call.with_arguments([*arguments, "-c", "-o", output]).capture
+    def compile_() -> "subprocess.CompletedProcess[bytes]":
+        target = call.cwd / output
+        earlier = shutil.copy2(target, scratch / "earlier") if report and target.is_file() else None
+        done = call.with_arguments([*arguments, "-c", "-o", output]).capture()
+        if done.returncode and earlier:  # with `-pipe`, gcc deletes an object that it would otherwise have left
+            shutil.copy2(earlier, target)
+            raise Uncacheable("it failed with the cache's options")
+        return done
+
     return Compiled(*results.once(job, step, [call.cwd / output], compile_, verify), step, source.files)
+
+
+def _dependency_defaults(flags: set[str], output: str, compiler: _Compiler) -> Iterator[Option]:
+    """What the driver takes from `-o`, which the preprocessor does not get. clang's reads `-Wp,-MD` too."""
+    is_direct, is_handed_on = bool(flags & {"-MD", "-MMD"}), any(flag.startswith("-Wp,-M") for flag in flags)
+    if is_direct and is_handed_on:
+        raise not_understood("asking for a dependency file both with and without -Wp")
+    if is_direct and not any(flag.startswith("-MF") for flag in flags):
+        yield ["-MF", str(Path(output).with_suffix(".d"))]
+    if (is_direct or (is_handed_on and compiler.is_clang)) and not any(f.startswith(("-MT", "-MQ")) for f in flags):
+        yield ["-MQ", output]
 
 
 def understood(arguments: list[str], *, also: str = "") -> list[Option]:
@@ -132,6 +161,7 @@ def _acts_after_preprocessing(flag: str) -> bool:
 
 def _compiler(job: Job, call: Call) -> _Compiler:
     """Asks the driver which programs it would run and which settings it read. Each must be the compiler's own."""
+    job.require_no_secret(*call.argv)
     variables = allowed.VARIABLES.of(job, call.env)
     listing = call.with_arguments(["-###", *call.argv[1:]])._replace(env=call.env | {"LC_ALL": "C"}).capture()
     if listing.returncode:
@@ -156,6 +186,8 @@ def _preprocess(job: Job, preprocessor: Call) -> Preprocessed:
             raise Uncacheable("the preprocessor failed on its own")
         source = stabilise(job, done.stdout)
         require_complete(source)
+        job.require_no_secret(source.text)
+        remapping.require_harmless(job, preprocessor, source)
     return source
 
 

@@ -31,6 +31,9 @@ exec "$@"
 """
 # Cargo puts a hash of the flags, and so of conda's rpath, into every file name, unless the flags remap a path.
 _CARGO = """\
+if [[ $RUSTC_WRAPPER == {wrapper} ]]; then unset RUSTC_WRAPPER; fi
+{may_wrap} "$@" || exec -a "$0" {real} "$@"
+export RUSTC_WRAPPER={wrapper} CARGO_INCREMENTAL=${{CARGO_INCREMENTAL-0}}
 for name in RUSTFLAGS ${{!CARGO_@}}; do
   [[ $name == *RUSTFLAGS && $name != *ENCODED* ]] || continue
   if [[ ${{!name}} == *{job}* && ${{!name}} != *--remap-path-prefix* ]]; then
@@ -41,15 +44,14 @@ exec -a "$0" {real} "$@"
 """
 
 
-def install(settings_file: Path) -> str:
-    """Returns the shell commands that complete the set-up."""
+def install(settings_file: Path) -> None:
     job = Job(settings_file)
     build, host, work = (Path(os.environ[name]) for name in ("BUILD_PREFIX", "PREFIX", "SRC_DIR"))
     if build == host:
         job.record(
             "note", "the compile cache is off: the build and host environments are one, and it would be packaged"
         )
-        return ""
+        return
     installed = {path.stem for path in build.glob("conda-meta/*.json")}
     compilers = {
         family: {name: sha256 for name, sha256 in packages.items() if name in installed}
@@ -71,7 +73,7 @@ def install(settings_file: Path) -> str:
         return shlex.join(command(sys.executable, driver, str(state)))
 
     if not compilers["c"] and not compilers["rust"]:
-        return ""
+        return
     job.record("attached")
     if compilers["c"]:
         for path in sorted(build.glob("bin/*")):
@@ -86,12 +88,11 @@ def install(settings_file: Path) -> str:
         maps_macros=not any(map(_WITHOUT_MACRO_MAPS.match, compilers["c"])),
     )
     state.write_text(json.dumps(settings._asdict()))
-    if not compilers["rust"]:
-        return ""
-    _replace(build / "bin/cargo", _CARGO, job=shlex.quote(job.settings.job), root=STABLE_ROOT)
-    wrapper = state.with_suffix(".rustc")
-    _write_script(wrapper, _RUSTC_WRAPPER.format(shim=shim("rustc")))
-    return f"export RUSTC_WRAPPER={shlex.quote(str(wrapper))} CARGO_INCREMENTAL=0\n"
+    if compilers["rust"]:
+        wrapper = state.with_suffix(".rustc")
+        _write_script(wrapper, _RUSTC_WRAPPER.format(shim=shim("rustc")))
+        paths = {"job": shlex.quote(job.settings.job), "wrapper": shlex.quote(str(wrapper))}
+        _replace(build / "bin/cargo", _CARGO, may_wrap=shim("cargo"), root=STABLE_ROOT, **paths)
 
 
 def _packaged(build: Path, packages: list[str]) -> dict[str, list[int]]:

@@ -142,17 +142,15 @@ class Job:
     def outermost_places(self) -> list[str]:
         return [place for place in self.places if not any(place.startswith(f"{other}/") for other in self.places)]
 
-    def prefix_maps(self) -> list[str]:
-        """The options with which gcc and clang record stable names. A recipe's own come later, and so still win."""
-        kind = "file" if self.settings.maps_macros else "debug"
-        return [f"-f{kind}-prefix-map={place}={name}" for place, name in self.places.items()]
-
     def is_named_in(self, content: bytes) -> bool:
         return any(spelling in content for spelling in self.spellings)
 
-    def has_secret_in(self, content: bytes) -> bool:
-        values = (os.environ.get(name, "").strip() for name in self.settings.secret_variables)
-        return any(value and os.fsencode(value) in content for value in values)
+    def require_no_secret(self, *contents: bytes | str) -> None:
+        """Inputs count as well as results: a compiler may compress a secret, or spread it over instructions."""
+        for name in self.settings.secret_variables:
+            value = os.fsencode(os.environ.get(name, "").strip())
+            if value and any(value in os.fsencode(content) for content in contents):
+                raise Uncacheable("its options, source or result hold a secret")
 
     def require_packaged(self, file: str) -> None:
         """The packages' hashes stand for a compiler's files. They say nothing of one that a script put there."""
@@ -226,8 +224,9 @@ def stamp(file: str | Path) -> list[int]:
 
 
 def show(messages: bytes) -> None:
-    sys.stderr.buffer.write(messages)
-    sys.stderr.buffer.flush()
+    if sys.stderr:  # the build may have closed it
+        sys.stderr.buffer.write(messages)
+        sys.stderr.buffer.flush()
 
 
 def _lock(descriptor: int, *, wait: bool) -> bool:

@@ -3,7 +3,6 @@
 import importlib
 import os
 import signal
-import sys
 import tempfile
 from pathlib import Path
 
@@ -13,10 +12,12 @@ from pipeline.compilecache.shim.job import Call, Job, NotACompile, Uncacheable
 def main(driver: str, state: str, *arguments: str) -> int:
     module = importlib.import_module(f"{__package__}.{driver}")
     if driver == "install":
-        sys.stdout.write(module.install(Path(state)))
+        module.install(Path(state))
         return 0
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # as a compiler would, with no traceback
     job = Job(Path(state))
+    if driver == "cargo":
+        return 0 if module.may_wrap(job, arguments) else 1
     executable, *argv = arguments
     call = Call(executable, argv, dict(os.environ), Path.cwd())
     try:
@@ -29,5 +30,6 @@ def main(driver: str, state: str, *arguments: str) -> int:
         with job.slots():
             status = call.run()
         if status == 0:
-            job.record("uncached", str(reason) if isinstance(reason, Uncacheable) else repr(reason))
+            fault = f"the cache could not handle it ({getattr(reason, 'strerror', None) or reason})"
+            job.record("uncached", str(reason) if isinstance(reason, Uncacheable) else fault)
         return status if status >= 0 else 128 - status

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline.compilecache.shim import c, results
+from pipeline.compilecache.shim import c, remapping, results
 from pipeline.compilecache.shim.allowed import not_understood
 from pipeline.compilecache.shim.allowed import nvcc as allowed
 from pipeline.compilecache.shim.direct import DirectMode, Manifest
@@ -93,6 +93,7 @@ def _compile(job: Job, steps: list[Step], scratch: Path, direct: DirectMode) -> 
 
 
 def _identity(job: Job, step: Step) -> object:
+    job.require_no_secret(*step.call.argv)
     if step.preprocesses or step.compiles_host_code:
         return c.identity(job, step.call)
     if step.tool not in (*allowed.DEVICE_TOOLS, "fatbinary"):
@@ -142,7 +143,8 @@ def _run(job: Job, step: Step, steps: list[Step], scratch: Path) -> None:
 
 def _preprocess(job: Job, step: Step, scratch: Path) -> int:
     """Leaves no path of this job in the output, so that the later steps read the same bytes in every job."""
-    options = [*job.prefix_maps(), "-fno-working-directory", "-Wp,-v", *step.call.argv[1:]]
+    own = [part for option in c.understood(step.call.argv[1:], also="-E") for part in option]
+    options = [*remapping.prefix_maps(job, own), "-fno-working-directory", "-Wp,-v", *step.call.argv[1:]]
     with job.slots(1):
         done = step.call.with_arguments(options)._replace(env=step.call.env | {"LANGUAGE": "en"}).capture()
     searched, step.messages = search_folders(done.stderr)
@@ -150,6 +152,8 @@ def _preprocess(job: Job, step: Step, scratch: Path) -> int:
     trackable = not any(option.startswith(("-M", "-Wp,-M", "-imacros", "-B")) for option in options)
     for name in () if done.returncode else step.outputs:
         source = stabilise(job, (scratch / name).read_bytes())
+        job.require_no_secret(source.text)
+        remapping.require_harmless(job, step.call, source)
         (scratch / name).write_bytes(source.text)
         step.headers += source.files
         trackable &= not source.tells_the_time

@@ -48,14 +48,15 @@ def once(
 
 def restore(result: Result, outputs: Sequence[Path]) -> None:
     for path, content in zip(outputs, result.files, strict=True):
+        if path.is_symlink():  # some compilers write through it, and some replace it
+            raise Uncacheable("its output is a symbolic link")
         path.unlink(missing_ok=True)  # it may be a hard link
         path.write_bytes(content)
 
 
 def store(job: Job, step: str, result: Result) -> None:
     """Keep a step that was compiled. A result that holds the job's path is of use to this job's next run alone."""
-    if any(map(job.has_secret_in, (result.messages, *result.files))):
-        raise Uncacheable("its result holds a secret")
+    job.require_no_secret(result.messages, *result.files)
     private = any(job.is_named_in(content) for content in result.files)
     if private and job.settings.rebuild:
         put(job, step, Result(b"", []))  # or `fetch` would still prefer what was there

@@ -44,12 +44,12 @@ def compile_cached(job: Job, call: Call, scratch: Path) -> int:
         raise NotACompile
     if "-" in call.argv:  # a build script's probe, on standard input
         raise NotACompile
-    call = call.with_arguments([*(f"--remap-path-prefix={a}={b}" for a, b in job.places.items()), *call.argv[1:]])
+    remapped = call.with_arguments([*(f"--remap-path-prefix={a}={b}" for a, b in job.places.items()), *call.argv[1:]])
     # What is linked reads the job's libraries and holds its rpath, so it is always made anew.
     outcome = ("linked", "")
     if values.get("--crate-type") in (["lib"], ["rlib"]):
         try:
-            library = _Library(job, call, options, values, emitted)
+            library = _Library(job, remapped, options, values, emitted)
         except Uncacheable as reason:
             outcome = ("uncached", str(reason))
         else:
@@ -67,6 +67,7 @@ class _Library:
     ) -> None:
         if unknown := emitted.difference(_OUTPUTS):
             raise not_understood(f"the option --emit={min(unknown)}")
+        job.require_no_secret(*call.argv)
         self.job, self.call = job, call
         self.key = key(
             _compiler(job, call),
@@ -130,14 +131,14 @@ class _Library:
         files = [name.replace("\\ ", " ") for name in re.findall(r"(?m)^(?!# )(.+):$", report)]
         if assembly.may_read_files(sources := self._sources(files)):
             raise Uncacheable(assembly.REASON)
+        variables = re.findall(r"(?m)^# env-dep:([^=\n]+)", report)
+        self.job.require_no_secret(sources, *(self.call.env.get(name, "") for name in variables))
         locations = [
             name
             for name in _LOCATIONS
             if 0 < len(re.findall(_INCLUDE_FROM % name.encode(), sources)) == sources.count(f'"{name}"'.encode())
         ]
-        return _Manifest(
-            list(map(self.job.portable, files)), re.findall(r"(?m)^# env-dep:([^=\n]+)", report), locations
-        )
+        return _Manifest(list(map(self.job.portable, files)), variables, locations)
 
     def _result_key(self, manifest: _Manifest) -> str:
         """From what the files and variables of `manifest` hold now."""

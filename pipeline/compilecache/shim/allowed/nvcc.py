@@ -10,7 +10,7 @@ from pipeline.compilecache.shim.allowed import Variables, Words, c, not_understo
 MAKES_AN_OBJECT = Words("-c --compile -dc --device-c -dw --device-w")
 _SWITCHES = Words("""
     -g --debug -G --device-debug -lineinfo --generate-line-info -w --disable-warnings -m64 -shared --shared
-    -MD --generate-dependencies-with-compile -MMD --generate-nonsystem-dependencies-with-compile
+    -MD --generate-dependencies-with-compile
     -MP --generate-dependency-targets -use_fast_math --use_fast_math -restrict --restrict -res-usage --resource-usage
     -expt-relaxed-constexpr --expt-relaxed-constexpr -expt-extended-lambda --expt-extended-lambda -extended-lambda
     --extended-lambda -forward-unknown-to-host-compiler --forward-unknown-to-host-compiler -forward-unknown-opts
@@ -85,6 +85,7 @@ def check_profile(env: Mapping[str, str]) -> None:
 
 
 def _is_switch(argument: str) -> bool:
-    """nvcc may forward the host compiler's options. Some of its own look like that one's `-o` and `-l`."""
-    is_forwarded = c.understands([argument]) and not argument.startswith(("-o", "-lto", "-ldir", "-link", "-lib"))
+    """nvcc may forward the host compiler's options. Some of its own look like that one's `-o`, `-l` and `-MMD`."""
+    is_own = argument.startswith(("-o", "-lto", "-ldir", "-link", "-lib", "-MMD"))
+    is_forwarded = c.understands([argument]) and not is_own
     return argument in _SWITCHES or argument in MAKES_AN_OBJECT or is_forwarded
