@@ -45,11 +45,11 @@ def test_a_projects_own_prefix_map_holds_and_is_shared(endpoint, job, option):
 
 @pytest.mark.slow
 def test_clang_keeps_its_own_maps_and_targets(clang, endpoint, tmp_path):
-    script = "clang -ffile-prefix-map=$PWD=. -Wp,-MMD,a.d -c $PWD/a.c -o other.o; cut -d: -f1 -s a.d; "
-    script += "grep -aoF ./a.c other.o"
+    script = "clang -ffile-prefix-map=$PWD=own -Wp,-MMD,a.d -c $PWD/a.c -o other.o; cut -d: -f1 -s a.d; "
+    script += "grep -aoF own/a.c other.o"
     for name, counts in (("a", (0, 1)), ("b", (1, 0))):
         cell = BuildJob(tmp_path / name, clang, {"a.c": "const char* name = __FILE__;"}).run(endpoint, script)
-        assert (cell.output, cell.counts) == ("other.o\n./a.c\n", counts)
+        assert (cell.output, cell.counts) == ("other.o\nown/a.c\n", counts)
 
 
 @pytest.mark.parametrize(
