@@ -60,7 +60,7 @@ def stats(job_dir: Path, *, finished: bool = True) -> CompileStats:
     notes = list(dict.fromkeys(text for kind, text in entries if kind == "note"))
     for reason, count in Counter(text for kind, text in entries if kind == "uncached").most_common(_MOST_REASONS):
         notes.append(f"{count} compile{'s' * (count > 1)} did not reach the cache: {reason}")
-    if finished and counts["attached"] and not counts.keys() & _STEPS:
+    if finished and counts["attached"] and not notes and not counts.keys() & _STEPS:
         notes.append("no compile reached the cache: it serves only the compilers among the build requirements")
     return CompileStats(counts["hit"], counts["miss"], tuple(map(secrets.redact, notes)))
 

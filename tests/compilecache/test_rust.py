@@ -57,7 +57,7 @@ def test_a_projects_own_wrapper_runs(endpoint, job, command):
     cell = job("a", {"Cargo.toml": manifest("a"), "src/lib.rs": "", "wrap": '#!/bin/sh\ntouch ran\nexec "$@"\n'})
     cell.write({"own.toml": f'[build]\nrustc-wrapper = "{cell.work}/wrap"\n'})
     cell.run(endpoint, f"chmod +x wrap; {command} check --offline; test -e ran")
-    assert "a rustc wrapper of its own" in cell.stats.notes[0]
+    assert ["a rustc wrapper of its own" in note for note in cell.stats.notes] == [True]
 
 
 def test_a_crate_that_reads_a_secret_is_not_stored(endpoint, job, monkeypatch):
