@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _KEPT_LINES = 200_000
 _ASK_SECONDS = 0.3
-_SWEEP_SECONDS = 1
+_SWEEP_SECONDS, _LONGEST_SWEEP_SECONDS = 1, 10
 _running: set["subprocess.Popen[bytes]"] = set()
 
 
@@ -71,15 +71,17 @@ def run(
 
     def watch() -> None:
         pause = _ASK_SECONDS if abandoned else _SWEEP_SECONDS if sweep else timeout
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        deadline = (started := time.monotonic()) + (math.inf if timeout is None else timeout)
+        next_sweep = started
         while child.returncode is None and not timed_out.is_set():
             try:
                 child.wait(pause)
             except subprocess.TimeoutExpired:
                 if time.monotonic() >= deadline or (abandoned and abandoned()):
                     timed_out.set()
-                elif sweep:
-                    sweep(child.pid)
+                elif sweep and (now := time.monotonic()) >= next_sweep:
+                    sweep(child.pid)  # it lists the machine's processes, so a long program gets it less often
+                    next_sweep = now + min((now - started) / 2, _LONGEST_SWEEP_SECONDS)
         end()  # also on success: a stray background process would hold the pipe open
 
     def end() -> None:

@@ -90,6 +90,11 @@ def is_intact(root: Path, seal: Path, *, may_grow: bool = False) -> bool:
     return True
 
 
+def was_checked(seal: Path) -> bool:
+    """Whether this process has found it intact. A job asks for the same package at each of its steps."""
+    return seal in _checked
+
+
 def restore(damaged: Path, fresh: Path, names: Iterable[bytes]) -> None:
     """Move files over from `fresh` one by one, so that a job which reads `damaged` meanwhile misses none."""
     for name in map(os.fsdecode, names):

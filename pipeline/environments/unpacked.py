@@ -38,7 +38,7 @@ def is_usable(pin: Pin) -> bool:
         return False
     folder = unpacked(pin)
     if _seal(pin).exists():
-        return seals.is_intact(folder, _seal(pin), may_grow=True)
+        return seals.was_checked(_seal(pin)) or seals.is_intact(folder, _seal(pin), may_grow=True)
     try:  # another program unpacked it
         contents = seals.survey(folder)
         listed = msgspec.json.decode((folder / "info/paths.json").read_bytes(), type=_Paths).paths

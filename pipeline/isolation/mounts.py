@@ -4,6 +4,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -42,11 +43,9 @@ def arguments(
     wanted = dict.fromkeys((*system, *readable), "--ro-bind") | dict.fromkeys(writable, "--bind")
     binds = {path.resolve(): option for path, option in wanted.items() if path.exists()}
     links = {link: link.readlink() for path in (*wanted, Path("/bin"), Path("/lib")) for link in _links_in(path)}
-    for folder in {program.resolve().parent for program in basics().values()}:
+    for folder in {program.parent for program in _basics_by_place().values()}:
         options += ["--ro-bind", folder, _hidden(folder)]
-    for name, program in basics().items():
-        places = {program.parent.resolve() / name, Path("/usr/bin", name), Path("/bin").resolve() / name}
-        links |= dict.fromkeys(places, _hidden(program.resolve()))
+    links |= {place: _hidden(program) for place, program in _basics_by_place().items()}
     for link, target in links.items():
         if binds.keys().isdisjoint((link, *link.parents)):
             options += ["--symlink", target, link]
@@ -65,6 +64,17 @@ def arguments(
             each.mkdir()
         options += ["--overlay-src", folder, "--overlay", *layers, folder]
     return [*map(str, options), "--remount-ro", "/"]
+
+
+@cache
+def _basics_by_place() -> dict[Path, Path]:
+    """Each path under which a script may call one of the basics, and the real program."""
+    folders = {folder: folder.resolve() for folder in {Path("/bin"), *(each.parent for each in basics().values())}}
+    places: dict[Path, Path] = {}
+    for name, program in basics().items():
+        homes = {folders[program.parent], folders[Path("/bin")], Path("/usr/bin")}
+        places |= dict.fromkeys((home / name for home in homes), program.resolve())
+    return places
 
 
 def _hidden(path: Path) -> Path:

@@ -91,6 +91,8 @@ class Job:
         self.run = Path(self.settings.run)
         self.places = dict(self.settings.places)
         self.journal: list[list[str]] = []
+        self.is_urgent = False
+        """nvcc's steps wait for each other, so they go before other compiles, which then fill the gaps."""
         """What this process has recorded, for a hit in direct mode to record again."""
         self.spellings = {os.fsencode(path) for path in (self.settings.job, os.path.realpath(self.settings.job))}
         # pip and `build` copy a project to a temporary folder with a random name.
@@ -187,12 +189,24 @@ class Job:
             yield
 
     @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """An urgent step queues at once. The others queue one at a time, and only when no urgent one is waiting."""
+        with ExitStack() as held:
+            urgent = held.enter_context((self.run / "urgent.lock").open("w+"))
+            if not self.is_urgent:
+                held.enter_context(self.exclusive("patient"))
+            _lock(urgent.fileno(), wait=True, shared=self.is_urgent)
+            if not self.is_urgent:
+                urgent.close()
+            yield
+
+    @contextmanager
     def slots(self, count: int | None = None) -> Iterator[None]:
         """Hold a compile's share of the budget. A slot is one core, and an equal part of the memory."""
         with ExitStack() as held:
             if self.run.exists():
                 # One waiter gathers slots at a time, so that two can never each hold half of what they need.
-                with self.exclusive("queue"):
+                with self._turn(), self.exclusive("queue"):
                     others = [
                         held.enter_context((self.run / f"{n}.slot").open("w")) for n in range(self.settings.cores)
                     ]
@@ -229,12 +243,12 @@ def show(messages: bytes) -> None:
         sys.stderr.buffer.flush()
 
 
-def _lock(descriptor: int, *, wait: bool) -> bool:
+def _lock(descriptor: int, *, wait: bool, shared: bool = False) -> bool:
     if sys.platform != "win32":
         import fcntl
 
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
             return False
     return True

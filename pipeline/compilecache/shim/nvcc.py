@@ -30,6 +30,7 @@ def compile_cached(job: Job, call: Call, scratch: Path) -> int:
     listing = call.with_arguments([*arguments, "--dryrun", "--keep", "--keep-dir", str(scratch)]).capture()
     if listing.returncode:
         raise Uncacheable("nvcc would not list its steps")
+    job.is_urgent = True
     job.places[str(scratch)] = f"{STABLE_ROOT}/nvcc"
     lines = os.fsdecode(listing.stderr).splitlines()
     steps = plan(job, [line[3:] for line in lines if line.startswith("#$ ")], call, scratch)

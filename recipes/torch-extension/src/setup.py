@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -20,6 +21,11 @@ BUILT_FOR = {
 
 class Build(BuildExtension):
     def build_extension(self, extension):
+        if sys.platform == "linux" and "CFLAGS" in os.environ:
+            # Older setuptools adds the flags that Python itself was built with. They differ from one Python to the
+            # next, so no object could be shared.
+            own = shlex.split(f"{os.environ['CFLAGS']} {os.environ.get('CPPFLAGS', '')} -fPIC")
+            self.compiler.compiler_so[1:] = own
         super().build_extension(extension)
         library = Path(self.get_ext_fullpath(extension.name))
         library.with_name("built_for.json").write_text(json.dumps(BUILT_FOR))
