@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from benchmarks.harness import Project, timed
+from pipeline.base import seals
 from pipeline.base.events import silent
 from pipeline.config.pins import variant_key
 from pipeline.config.project import find_project
@@ -114,6 +115,7 @@ class Peers:
         if (built := len(list(folder.glob("out/*/*.conda")))) != len(jobs):
             raise RuntimeError(f"rattler-build made {built} packages for {len(jobs)} cells")
         shutil.rmtree(folder)
+        seals.renew()  # or the pipeline's next run would hash again each file that the peer has hard-linked
         return seconds
 
 
