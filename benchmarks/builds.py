@@ -124,7 +124,7 @@ def torch_extension(bench: Bench) -> None:
     stock = bench.peers.rattler_build([first])
     bench.row("`torch-extension`, one cell", 1, bench.cold("--only", f"python={first.cell.values['python']}"), stock)
     stock += bench.peers.rattler_build(others) if others else 0
-    bench.row("`torch-extension`, `cuda116`", 2, bench.cold(), stock, bench.with_sccache(WRAPPED))
+    bench.row("`torch-extension`, `cuda116`", 3, bench.cold(), stock, bench.with_sccache(WRAPPED))
 
     # Stock rattler-build keeps nothing between builds, so its time from cold stands for these too.
     with (bench.project.root / "recipes/torch-extension/src/csrc/binding.cpp").open("a") as binding:
