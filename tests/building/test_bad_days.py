@@ -47,15 +47,15 @@ def test_two_runs_at_once_build_each_job_once(project):
     assert sorted(job["status"] for job in jobs) == ["built", "cached"]
 
 
-def test_damaged_packages_and_evidence_are_not_reused(project):
+def test_damaged_packages_and_records_are_not_reused(project):
     project.recipe("app")
     package = Path(project.build()["app"]["packages"][0])
     package.unlink()
     package.write_bytes(b"damaged")
     assert project.statuses() == {"app": "cached"}  # from the cache
 
-    for damage in ("*.conda", "*.conda.json"):
-        for path in project.root.parent.rglob(damage):
+    for patterns in (["*.conda"], ["*.conda.json", "record.json"]):
+        for path in [path for pattern in patterns for path in project.root.parent.rglob(pattern)]:
             path.write_bytes(b"damaged")
         job = project.build()["app"]
         assert job["status"] == "built" and text_of(job, "app") == "hello"
