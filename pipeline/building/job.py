@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline.base import process, secrets
+from pipeline.base import process, seals, secrets
 from pipeline.base.cache import cache_dir, job_folder
 from pipeline.base.errors import PipelineError
 from pipeline.base.files import remove, sha256_file
@@ -91,6 +91,7 @@ class _JobRun:
         for artifact, file in files.items():
             self.store.put(artifact, file)
         remove(self.folder / "bld")  # a package that still needs its build folder must fail its checks
+        seals.renew()  # or a job that starts now would hash again all that was linked there
         self.built = True
         return records
 
