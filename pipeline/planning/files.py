@@ -19,6 +19,7 @@ from pipeline.sources.ignoring import Everything, rules_of
 # These reach the key in their rendered form, so that an edit to one cell's part of them rebuilds no other cell.
 _RENDERED = ("recipe.yaml", "meta.yaml", "conda_build_config.yaml", "variants.yaml")
 _DEFAULT_SCRIPTS = ("build.sh", "build.bat", "bld.bat")
+_DOWNLOAD_PARTS = ("pkgs", "repodata", "pipeline-downloads", "pipeline-seals")
 _CHANNEL_MARKS = ("pipeline-channel.json", ".tokens.json")
 
 
@@ -27,7 +28,7 @@ class Files:
         self._project = project.root
         self._written = {project.output, project.lock_file}
         if downloads := os.environ.get("RATTLER_CACHE_DIR"):
-            self._written |= {Path(downloads, part).absolute() for part in ("pkgs", "repodata")}
+            self._written |= {Path(downloads, part).absolute() for part in _DOWNLOAD_PARTS}
         self._scan = cache(self._scan_once)
 
     def _scan_once(self, path: Path, gitignore: bool, only: Filter, is_recipe: bool = False) -> Tree:

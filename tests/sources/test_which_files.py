@@ -120,7 +120,7 @@ def test_channels_and_caches_inside_the_source_do_not_count(project):
     project.edit("recipes/app/recipe.yaml", "tests:", "requirements: {host: [dep]}\ntests:")
     project.build()
     project.run("publish", "./channel", "--label", "staging")
-    write_files(project.root, {"served/.tokens.json": "{}", "served/more": ""})
+    write_files(project.root, {"served/.tokens.json": "{}", "served/more": "", "conda/pipeline-seals/a": ""})
     assert project.statuses() == {"app": "cached"}
 
 
